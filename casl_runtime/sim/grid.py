@@ -1,0 +1,159 @@
+"""The two gridworlds of the CASL paper: mining and the door puzzle. docs/tasks.md has their rules."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+import numpy as np
+
+from casl_runtime.contract import AudioSensor, DiscreteActions, ImageSensor, Interface
+from casl_runtime.sim.base import Observation, Outcome, Simulator
+
+SIDE = 5
+CELLS = SIDE * SIDE
+MAX_STEPS = 30
+CELL_PIXELS = 16
+CAMERA, MICROPHONE = ImageSensor(), AudioSensor()
+
+STAY, UP, DOWN, RIGHT, LEFT = range(5)
+MOVE_NAMES = ("stay", "up", "down", "right", "left")
+# Slow stand-ins, so that a gridworld policy can exercise a real base.
+MOVE_TWISTS = ((0.0, 0.0, 0.0), (0.1, 0.0, 0.0), (-0.1, 0.0, 0.0), (0.0, 0.0, -0.5), (0.0, 0.0, 0.5))
+SIDEWAYS = np.array([[STAY, STAY], [RIGHT, LEFT], [RIGHT, LEFT], [UP, DOWN], [UP, DOWN]])
+
+_ROW, _COLUMN = np.divmod(np.arange(CELLS), SIDE)
+DESTINATION = np.stack(  # [cell, move]
+    [
+        np.clip(_ROW + down, 0, SIDE - 1) * SIDE + np.clip(_COLUMN + right, 0, SIDE - 1)
+        for down, right in ((0, 0), (-1, 0), (1, 0), (0, 1), (0, -1))
+    ],
+    axis=1,
+)
+AUDIBLE = (abs(_ROW[:, None] - _ROW) <= 1) & (abs(_COLUMN[:, None] - _COLUMN) <= 1)  # [cell, source's cell]
+
+EMPTY, AGENT, PICKAXE, SHOVEL, ORE, DOOR, KEY_1, KEY_2 = range(8)
+_Y, _X = np.mgrid[:CELL_PIXELS, :CELL_PIXELS] - (CELL_PIXELS - 1) / 2
+_KEY = (abs(_Y) < 2) | (np.hypot(_X + 3, _Y) < 5) | ((_X > 4) & (_Y > 0))
+SPRITES = np.stack(
+    [
+        0 * _X,
+        255 * (np.hypot(_X, _Y) < 5),
+        230 * ((_Y < 0) & (abs(np.hypot(_X, _Y - 2) - 8) < 2)),  # the pickaxe's curved head
+        200 * (_Y > 2),  # the shovel's blade
+        170 * ((_X // 2 + _Y // 2) % 2 == 0),
+        160 * ((abs(_X) > 4) | (_Y < -4)),
+        240 * _KEY,
+        100 * _KEY,
+    ]
+).astype(np.uint8)
+TILES = np.pad(SPRITES, ((0, 0), (0, 1), (0, 1)))  # with a line between cells, five make 84 pixels
+
+# Each sound is two partials, in Hz. The first row is never heard: out of earshot there is only noise.
+NOISE, GOLD, IRON, JINGLE = range(4)
+_PARTIALS_HZ = np.array([[0, 0], [1320, 2640], [440, 880], [1980, 3300]])
+_ANGLES = 2 * np.pi * _PARTIALS_HZ[..., None] * np.arange(MICROPHONE.samples) / MICROPHONE.rate_hz
+_WAVES = np.concatenate([np.sin(_ANGLES), np.cos(_ANGLES)], axis=1).astype(np.float32)  # [sound, 4, sample]
+_WAVES[NOISE] = 0
+
+
+def _interface(first_move: int) -> Interface:
+    twists = dict(zip(MOVE_NAMES[first_move:], MOVE_TWISTS[first_move:], strict=True))
+    return Interface(sensors=(CAMERA, MICROPHONE), actions=DiscreteActions(names=tuple(twists), twists=twists))
+
+
+class Gridworld(Simulator):
+    def __init__(self, worlds: int, seed: int | np.random.Generator) -> None:
+        super().__init__(worlds, seed)
+        self.agent = np.zeros(worlds, int)
+        self.steps = np.zeros(worlds, int)
+        self.board = np.zeros((worlds, CELLS), int)  # the sprite on each cell
+        self.source = np.zeros(worlds, int)  # the cell that sounds
+        self.sound = np.zeros(worlds, int)
+        self.kind = np.zeros(worlds, int)  # of ore or key: 0 or 1
+        self.restart(np.arange(worlds))
+
+    @abstractmethod
+    def _furnish(self, rows: np.ndarray) -> None: ...
+
+    def restart(self, rows: np.ndarray) -> None:
+        self.steps[rows] = 0
+        self.board[rows] = EMPTY
+        self.kind[rows] = self.random.integers(2, size=len(rows))
+        self._furnish(rows)
+
+    def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
+        heard = np.where(AUDIBLE[self.agent[rows], self.source[rows]], self.sound[rows], NOISE)
+        return {CAMERA.name: _draw(self.board[rows], self.agent[rows]), MICROPHONE.name: self._play(heard)}
+
+    def _play(self, sounds: np.ndarray) -> np.ndarray:
+        """Fresh noise, phase and loudness for each world."""
+        draws = self.random.random((len(sounds), 4), np.float32)
+        phases, loudness, hiss = 2 * np.pi * draws[:, :2], 0.05 + 0.25 * draws[:, 2:3], 0.01 + 0.09 * draws[:, 3:]
+        mix = loudness * np.concatenate([np.cos(phases), np.sin(phases)], axis=1)
+        wave = (2 * self.random.random((len(sounds), MICROPHONE.samples), np.float32) - 1) * hiss
+        wave += np.einsum("wp,wps->ws", mix, _WAVES[sounds])
+        return (wave * 32767).astype(np.int16)[..., None]
+
+    def _outcome(self, reward: np.ndarray, terminated: np.ndarray) -> Outcome:
+        self.steps += 1
+        return Outcome(reward.astype(np.float32), terminated, (self.steps >= MAX_STEPS) & ~terminated, reward > 0)
+
+    @property
+    def _underfoot(self) -> np.ndarray:
+        return self.board[np.arange(self.worlds), self.agent]
+
+
+def _draw(board: np.ndarray, agent: np.ndarray) -> np.ndarray:
+    sprites = np.where(np.arange(CELLS) == agent[:, None], AGENT, board).reshape(-1, SIDE, SIDE)
+    tiles = TILES[sprites].transpose(0, 1, 3, 2, 4)  # [world, row, y, column, x]
+    span = SIDE * TILES.shape[1]
+    return np.ascontiguousarray(tiles.reshape(-1, span, span, 1)[:, : CAMERA.height, : CAMERA.width])
+
+
+class Mining(Gridworld):
+    """Listen to the ore, then fetch the pickaxe for gold or the shovel for iron."""
+
+    interface = _interface(STAY)
+    max_reward = 10.0
+
+    def _furnish(self, rows: np.ndarray) -> None:
+        cells = self.random.random((len(rows), CELLS)).argsort(axis=1)
+        self.agent[rows], self.source[rows] = cells[:, 0], cells[:, 3]
+        self.board[rows[:, None], cells[:, 1:4]] = PICKAXE, SHOVEL, ORE
+        self.sound[rows] = GOLD + self.kind[rows]
+
+    def advance(self, actions: np.ndarray) -> Outcome:
+        self.agent = DESTINATION[self.agent, actions]
+        underfoot = self._underfoot
+        took_tool = (underfoot == PICKAXE) | (underfoot == SHOVEL)
+        return self._outcome(np.where(took_tool, np.where(underfoot == PICKAXE + self.kind, 10, -10), -1), took_tool)
+
+
+class Door(Gridworld):
+    """Pick up the key, remember its shade, and leave by the matching door."""
+
+    interface = _interface(UP)
+    max_reward = 1.0
+    doors = np.array([SIDE - 1, CELLS - SIDE])
+    key_cells = np.array([CELLS // 2])
+
+    def _furnish(self, rows: np.ndarray) -> None:
+        self.agent[rows] = 0
+        self.source[rows] = self.random.choice(self.key_cells, len(rows))
+        self.sound[rows] = JINGLE
+        self.board[rows[:, None], self.doors] = DOOR
+        self.board[rows, self.source[rows]] = KEY_1 + self.kind[rows]
+
+    def advance(self, actions: np.ndarray) -> Outcome:
+        moves, luck = actions + UP, self.random.random(self.worlds)
+        moves = np.where(luck < 0.2, SIDEWAYS[moves, (luck < 0.1).astype(int)], moves)
+        self.agent = DESTINATION[self.agent, moves]
+        on_key = self.agent == self.source
+        self.board[on_key, self.source[on_key]] = EMPTY
+        self.sound[on_key] = NOISE
+        holds_key = self.sound == NOISE
+        return self._outcome(holds_key & (self.agent == self.doors[self.kind]), self._underfoot == DOOR)
+
+
+class DoorRandomKey(Door):
+    key_cells = np.setdiff1d(np.arange(1, CELLS), Door.doors)
