@@ -1,0 +1,187 @@
+"""A policy file, loaded into onnxruntime. Nothing here knows the network's architecture."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError, Message
+
+from casl_runtime.contract import METADATA_KEY, Contract, explain
+from casl_runtime.errors import CaslError
+
+BUNDLED = Path(__file__).parent / "policies"
+MAX_FILE_BYTES = 1 << 30
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
+GPU_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+OUTPUTS = ("action", "probabilities", "option", "attention")
+GATE_OUTPUTS = ("gate_activations", "gate_shares")
+
+Provider = Literal["cpu", "cuda", "tensorrt"]
+State = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    action: int
+    probabilities: np.ndarray  # of each action, under the option
+    option: int
+    attention: np.ndarray  # on each sensor
+    is_finite: bool
+    gates: tuple[np.ndarray, ...] = ()  # GATE_OUTPUTS, if the policy was loaded to explain itself
+
+
+@dataclass(frozen=True)
+class PolicyFile:
+    path: Path
+    sha256: str
+    contract: Contract
+    model: onnx.ModelProto
+
+    @classmethod
+    def read(cls, name: str | os.PathLike[str]) -> PolicyFile:
+        """From a bundled name, a file, or a training run's folder."""
+        path = find(name)
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise CaslError(f"{path} is not a casl policy: it is past the limit of {MAX_FILE_BYTES >> 20} MiB")
+        content = path.read_bytes()
+        try:
+            model = onnx.load_model_from_string(content)
+        except DecodeError as error:
+            raise CaslError(f"{path} is not a casl policy (it is not ONNX); casl-train writes policy.onnx") from error
+        description = next((entry.value for entry in model.metadata_props if entry.key == METADATA_KEY), None)
+        if description is None:
+            raise CaslError(f"{path} is not a casl policy (it has no casl metadata); casl-train writes policy.onnx")
+        contract = Contract.parse(description, str(path))
+        if any(map(_reaches_outside, _parts(model))):
+            raise CaslError(f"{path} refers to other files or to custom operators; a casl policy is self-contained")
+        return cls(path, hashlib.sha256(content).hexdigest(), contract, model)
+
+
+def bundled_names() -> list[str]:
+    return sorted(path.stem for path in BUNDLED.glob("*.onnx"))
+
+
+def find(name: str | os.PathLike[str]) -> Path:
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    if name in bundled_names():
+        return BUNDLED / f"{name}.onnx"
+    if (path / "policy.onnx").is_file():
+        return path / "policy.onnx"
+    raise CaslError(f"there is no policy at {str(name)!r}; give a file, or one of: {', '.join(bundled_names())}")
+
+
+class Policy:
+    def __init__(self, name: str | os.PathLike[str], provider: Provider = "cpu", explain_gates: bool = False) -> None:
+        file = PolicyFile.read(name)
+        self.path, self.sha256, self.contract = file.path, file.sha256, file.contract
+        offered = {output.name for output in file.model.graph.output}
+        self._state_names = [tensor.name for tensor in self.contract.state]
+        self._outputs = [*OUTPUTS, *(f"next.{name}" for name in self._state_names)]
+        if explain_gates and offered.issuperset(GATE_OUTPUTS):
+            self._outputs += GATE_OUTPUTS
+        _keep_only(file.model.graph, self._outputs)
+        self._blanks = {sensor.name: sensor.blank() for sensor in self.contract.sensors}
+        try:
+            self._session = _open_session(file.model, provider)
+            self._rehearse()
+        except CaslError:
+            raise
+        except Exception as error:  # onnxruntime's own exceptions share no base class
+            raise CaslError(f"{self.path} is damaged and does not run ({explain(error)}); export it again") from error
+        self.provider: str = self._session.get_providers()[0]
+
+    def blank_state(self) -> State:
+        return {tensor.name: np.zeros((1, *tensor.shape), tensor.dtype) for tensor in self.contract.state}
+
+    def step(
+        self,
+        inputs: Mapping[str, np.ndarray],
+        state: State,
+        reset: bool,
+        noise: np.ndarray,
+        greedy: bool,
+        forced_option: int = -1,
+    ) -> tuple[Decision, State]:
+        """A sensor that is absent from `inputs` is blank. `noise` is three uniform float32 numbers."""
+        feed = {f"sensor.{name}": inputs.get(name, blank)[None] for name, blank in self._blanks.items()}
+        feed |= {f"state.{name}": tensor for name, tensor in state.items()}
+        feed |= {
+            "reset": np.array([reset]),
+            "noise": noise[None],
+            "greedy": np.array([greedy]),
+            "forced_option": np.array([forced_option], np.int64),
+        }
+        action, probabilities, option, attention, *rest = self._session.run(self._outputs, feed)
+        if not 0 <= action.item() < len(self.contract.actions.names):
+            raise CaslError(f"{self.path} chose action {action.item()}, which it does not describe; export it again")
+        state, gates = dict(zip(self._state_names, rest, strict=False)), rest[len(state) :]
+        is_finite = np.isfinite(np.concatenate([probabilities, attention, *state.values()], axis=None)).all()
+        return Decision(
+            action.item(), probabilities[0], option.item(), attention[0], bool(is_finite), tuple(g[0] for g in gates)
+        ), state
+
+    def _rehearse(self) -> None:
+        """Proves that the graph fits its description, and pays for the slow first runs before any robot moves."""
+        state = self.blank_state()
+        for _ in range(2):
+            decision, state = self.step({}, state, False, np.zeros(3, np.float32), True)
+        described = ((len(self.contract.actions.names),), (len(self.contract.sensors),))
+        if (decision.probabilities.shape, decision.attention.shape) != described:
+            raise ValueError("its outputs do not match its description")
+
+
+def _open_session(model: onnx.ModelProto, provider: Provider) -> Any:
+    import onnxruntime
+
+    if provider not in PROVIDERS:
+        raise CaslError(f"there is no provider called {provider!r}; use one of: {', '.join(PROVIDERS)}")
+    wanted = PROVIDERS[provider]
+    if wanted not in onnxruntime.get_available_providers():
+        raise CaslError(f"this onnxruntime has no {wanted}; use the cpu provider, or run: {GPU_SWAP}")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # a pool's threads spin, and a network this small is done before they help
+    options.log_severity_level = 3 if provider != "cpu" else 4
+    chain = list(PROVIDERS.values())[: list(PROVIDERS).index(provider) + 1][::-1]
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=chain)
+    if session.get_providers()[0] != wanted:
+        raise CaslError(f"{wanted} is installed but did not start; check its CUDA libraries, or use the cpu provider")
+    session.disable_fallback()
+    return session
+
+
+def _parts(message: Message) -> Iterator[Message]:
+    yield message
+    if not isinstance(message, onnx.TensorProto | onnx.ValueInfoProto):
+        for field, value in message.ListFields():
+            if field.message_type:
+                for child in [value] if isinstance(value, Message) else value:
+                    yield from _parts(child)
+
+
+def _reaches_outside(part: Message) -> bool:
+    if isinstance(part, onnx.TensorProto):
+        return part.data_location == onnx.TensorProto.EXTERNAL or bool(part.external_data)
+    return isinstance(part, onnx.NodeProto) and part.domain not in ("", "ai.onnx")
+
+
+def _keep_only(graph: onnx.GraphProto, outputs: list[str]) -> None:
+    """onnxruntime runs every node, so take out those that only serve outputs that nobody asked for."""
+    needed = set(outputs)
+    for index in reversed(range(len(graph.node))):
+        if needed.isdisjoint(graph.node[index].output):
+            del graph.node[index]
+        else:
+            needed.update(name for n in _parts(graph.node[index]) if isinstance(n, onnx.NodeProto) for name in n.input)
+    for entries in (graph.output, graph.initializer):
+        for index in reversed(range(len(entries))):
+            if entries[index].name not in needed:
+                del entries[index]

@@ -1,0 +1,40 @@
+"""What every source hands to the agent."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from casl_runtime.contract import Record
+from casl_runtime.errors import CaslError
+from casl_runtime.frames import Picture
+from casl_runtime.sound import Sound
+
+Snapshot = Picture | np.ndarray  # a frame or a vector
+Lazy = Callable[[], Snapshot]  # called only if a step uses it, and may raise CaslError
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    sensor: str
+    value: Sound | Snapshot | Lazy | CaslError  # an error stands for a malformed message
+    received_ns: int  # on the clock that all of an agent's readings share; for sound, just after its last sample
+    stamp_ns: int = 0  # on the sensor's own clock, if it has one; for sound, its first sample
+    starts_episode: bool = False
+
+
+class SensorSettings(Record):
+    """How to treat one sensor's readings."""
+
+    time: Literal["auto", "header", "receive"] = Field(
+        "auto", description="auto: header stamps, moved onto the receiving clock if they are off; or only one of them"
+    )
+    latency_s: float = Field(0.0, ge=-1, le=1, description="How long before its time a reading was really captured")
+    timeout_s: float = Field(
+        0.0, ge=0, le=60, description="The age at which the sensor is stale. 0: 0.3 s, or 2.5 steps if that is longer"
+    )
+    check_signal: bool = Field(True, description="Whether identical frames, or constant samples, are a fault")
