@@ -1,0 +1,79 @@
+"""A run's whole progress in one safetensors file: tensors and JSON, so that loading one runs no code."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
+
+from casl_runtime.contract import METADATA_KEY, Record, explain
+from casl_runtime.errors import CaslError
+from casl_runtime.files import replacing
+from casl_training.learner import Learner
+from casl_training.settings import Settings
+
+FORMAT_VERSION = 1
+FILE_NAME = "checkpoint.safetensors"
+
+
+class Point(Record):
+    """One point of the learning curve, over the episodes that ended since the last."""
+
+    steps: int
+    seconds: float
+    mean_return: float
+    success_rate: float
+
+
+class Progress(Record):
+    format: int = FORMAT_VERSION
+    settings: Settings
+    command: str
+    steps: int = 0
+    seconds: float = 0.0
+    curve: tuple[Point, ...] = ()
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    progress: Progress
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, folder: Path) -> Checkpoint:
+        path = folder / FILE_NAME
+        if not path.is_file():
+            raise CaslError(f"there is no checkpoint in {folder}; check --out, or leave out --resume")
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                fields = json.loads(file.metadata()[METADATA_KEY])
+                if fields["format"] > FORMAT_VERSION:
+                    raise CaslError(f"{path} is a checkpoint of format {fields['format']}, from a newer casl; upgrade")
+                return cls(path, Progress.model_validate(fields), {key: file.get_tensor(key) for key in file.keys()})  # noqa: SIM118
+        except (safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
+            raise CaslError(f"{path} is not a casl checkpoint, or is damaged ({explain(error)})") from error
+
+    def restore(self, learner: Learner) -> None:
+        try:
+            learner.network.load_state_dict(self._under("network/"))
+        except RuntimeError as error:
+            raise CaslError(f"{self.path} does not fit its own settings ({explain(error)})") from error
+        moments = (self._under(f"optimiser/{name}/") for name, _ in learner.network.named_parameters())
+        state = {index: each for index, each in enumerate(moments) if each}
+        learner.optimiser.load_state_dict(learner.optimiser.state_dict() | {"state": state})
+
+    def _under(self, prefix: str) -> dict[str, Tensor]:
+        return {key.removeprefix(prefix): tensor for key, tensor in self.tensors.items() if key.startswith(prefix)}
+
+
+def save(folder: Path, progress: Progress, learner: Learner) -> None:
+    tensors = {f"network/{name}": tensor for name, tensor in learner.network.state_dict().items()}
+    for name, parameter in learner.network.named_parameters():
+        tensors |= {f"optimiser/{name}/{key}": value for key, value in learner.optimiser.state[parameter].items()}
+    packed = {key: tensor.contiguous() for key, tensor in tensors.items()}
+    with replacing(folder / FILE_NAME) as draft:
+        draft.write_bytes(safetensors.torch.save(packed, {METADATA_KEY: progress.model_dump_json()}))
