@@ -1,0 +1,1 @@
+"""ROS messages without ROS: one decoder for topics and bags alike."""

@@ -1,0 +1,122 @@
+"""A policy's steps over a recording: a bag or a video file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from casl_runtime.agent import Agent, Step
+from casl_runtime.bags.bag import Bag, is_bag
+from casl_runtime.contract import SECOND, Interface
+from casl_runtime.errors import CaslError
+from casl_runtime.messages.encode import RUN_TOPIC
+from casl_runtime.policy import Policy
+from casl_runtime.readings import Reading, SensorSettings
+from casl_runtime.sources import bagged
+
+
+class Recording:
+    """A bag or a video file. It is streamed, and never changed."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if not (self.path.is_file() or self.path.is_dir()):
+            raise CaslError(f"there is no recording at {self.path}")
+        if is_bag(self.path):
+            self.source: Any = Bag(self.path)
+        else:
+            from casl_runtime.sources.video import Video
+
+            self.source = Video(self.path)
+        self.start_ns: int = self.source.start_ns
+        self.duration_ns: int = self.source.duration_ns
+        self.losses: list[str] = self.source.losses  # it grows as damage is met
+        self.topics: dict[str, str] = {}  # by sensor, once `readings` has chosen them
+        self.is_casls = isinstance(self.source, Bag) and RUN_TOPIC in self.source.topics
+
+    def describe(self) -> dict[str, Any]:
+        facts = bagged.describe(self.source) if isinstance(self.source, Bag) else self.source.describe()
+        return facts | {"lost": self.losses}
+
+    def readings(
+        self,
+        policy: Interface,
+        muted: Collection[str] = (),
+        topics: Mapping[str, str] | None = None,
+        audio_rate_hz: int = 0,
+        audio_channels: int = 0,
+        from_ns: int = 0,
+    ) -> Iterator[Reading]:
+        if not isinstance(self.source, Bag):
+            if topics:
+                raise CaslError(f"{self.path} is a video file, which has no topics; leave out --topic")
+            return self.source.readings(policy, muted, from_ns)
+        sensors = bagged.BagSensors(self.source, policy, muted, topics or {}, audio_rate_hz, audio_channels)
+        self.topics = sensors.topics
+        return sensors.readings(from_ns)
+
+
+class Replay:
+    """Iterate over it, once, for the steps. `start_s` and `end_s` count from the start of the recording."""
+
+    LEAD_NS = SECOND  # read this much either side, so that the first and last steps have their sound
+
+    def __init__(
+        self,
+        policy: Policy,
+        recording: str | os.PathLike[str],
+        *,
+        topics: Mapping[str, str] | None = None,
+        muted: Collection[str] = (),
+        sensors: Mapping[str, SensorSettings] | None = None,
+        audio_rate_hz: int = 0,
+        audio_channels: int = 0,
+        start_s: float = 0.0,
+        end_s: float | None = None,
+        greedy: bool = True,
+        seed: int = 0,
+    ) -> None:
+        self.recording = opened = Recording(recording)
+        check_range(start_s, end_s, opened)
+        if opened.is_casls:  # its stamps are already on one timeline
+            sensors = dict.fromkeys(policy.contract.by_name, SensorSettings(time="header")) | dict(sensors or {})
+        self.agent = Agent(
+            policy, live=False, greedy=greedy, seed=seed, muted=muted, sensors=sensors, start_ns=opened.start_ns
+        )
+        if not self.agent.fusion.health:
+            raise CaslError("every sensor is muted, so there is nothing to replay")
+        self.observers = self.agent.observers
+        from_ns = opened.start_ns + round(start_s * SECOND) if start_s else 0
+        self._until_ns = float("inf") if end_s is None else opened.start_ns + round(end_s * SECOND)
+        self.agent.fusion.between_ns = (from_ns or float("-inf"), self._until_ns)
+        self._readings = opened.readings(
+            policy.contract, muted, topics, audio_rate_hz, audio_channels, max(from_ns - self.LEAD_NS, 0)
+        )
+
+    def __iter__(self) -> Iterator[Step]:
+        for reading in self._readings:
+            yield from self.agent.feed(reading)
+            if reading.received_ns > self._until_ns + self.LEAD_NS:
+                break
+        yield from self.agent.finish()
+        for name, health in self.agent.fusion.health.items():
+            if health.dropped and not health.used:
+                raise CaslError(f"no reading of {name} could be used: {health.problem}")
+        if not self.agent.steps and self.recording.losses:
+            raise CaslError(f"too little of {self.recording.path} is intact: {'; '.join(self.recording.losses[:3])}")
+
+    def result(self) -> dict[str, Any]:
+        health = self.agent.fusion.health.values()
+        dropped = [f"{each.name}: {each.dropped} readings dropped ({each.problem})" for each in health if each.dropped]
+        return {"topics": self.recording.topics, "lost": [*self.recording.losses, *dropped]}
+
+
+def check_range(start_s: float, end_s: float | None, recording: Recording) -> None:
+    if not 0 <= start_s < (1e9 if end_s is None else end_s) <= 1e9:
+        raise CaslError("--start and --end are seconds from the start of the recording, with the start first")
+    if recording.duration_ns and start_s * SECOND > recording.duration_ns:
+        raise CaslError(
+            f"--start {start_s:g} is past the end of the recording ({recording.duration_ns / SECOND:.1f} s)"
+        )

@@ -1,0 +1,1 @@
+"""Where readings come from: a simulator, devices, a video file or a bag."""
