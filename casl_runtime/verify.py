@@ -1,0 +1,186 @@
+"""Replays a casl recording on exactly the frames and samples that each step used, and compares the decisions."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from casl_runtime.agent import NOT_FINITE, Agent, Observer, Step
+from casl_runtime.contract import SECOND, AudioSensor
+from casl_runtime.errors import CaslError
+from casl_runtime.fusion import Moment
+from casl_runtime.messages import layouts
+from casl_runtime.messages.decode import Decoder
+from casl_runtime.messages.encode import DECISION_TOPIC, RUN_TOPIC, SENSOR_PREFIX
+from casl_runtime.policy import Policy
+from casl_runtime.readings import Reading
+from casl_runtime.recorder import checksum, platform_of, read_run
+from casl_runtime.replay import Recording, check_range
+from casl_runtime.sound import Sound
+from casl_runtime.tracks import Shot
+
+SAME_PLATFORM_TOLERANCE = 1e-4  # two processors of one kind can still round differently
+OTHER_PLATFORM_TOLERANCE = 0.02
+LISTED_RANGES = 100
+
+
+class Verification:
+    """Iterate over it, once, for the steps. One that differs says how among its faults."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        recording: str | os.PathLike[str],
+        *,
+        muted: Collection[str] = (),
+        tolerance: float | None = None,
+        end_s: float | None = None,
+    ) -> None:
+        self.recording = opened = Recording(recording)
+        check_range(0, end_s, opened)
+        if not opened.is_casls or (first := opened.source.first(RUN_TOPIC)) is None:
+            raise CaslError(f"{opened.path} holds no casl run to verify; make one with --record, or leave out --verify")
+        self._run = run = read_run(first, opened.path)
+        self._contract, self._end_s = policy.contract, end_s
+        self._is_same_policy = run.policy_sha256 == policy.sha256
+        # Elsewhere, rounding could end an option a step early, and every later step would differ.
+        self._follows_option = self._is_same_policy and (run.platform != platform_of(policy) or tolerance is not None)
+        default = OTHER_PLATFORM_TOLERANCE if self._follows_option else SAME_PLATFORM_TOLERANCE
+        self._tolerance = default if tolerance is None else tolerance
+        if not 0 <= self._tolerance < 1:
+            raise CaslError("--tolerance is a difference of probabilities, from 0 to below 1")
+        muted = [*muted, *(name for name in run.muted if name in self._contract.by_name)]
+        self.agent = Agent(policy, live=False, greedy=run.greedy, seed=run.seed, muted=muted)
+        self.observers: list[Observer] = []
+        self._decoders = {}
+        for name in self.agent.fusion.health:
+            sensor, recorded = self._contract.sensor(name), run.contract.by_name.get(name)
+            if recorded is None or recorded.kind != sensor.kind:
+                raise CaslError(f"{opened.path} has no {sensor.kind} sensor called {name}; add --mute {name}")
+            if topic := opened.source.topics.get(SENSOR_PREFIX + name):
+                self._decoders[topic.name] = Decoder(sensor, topic.type)
+        self._shots: dict[str, Shot] = {}
+        self.first_difference: dict[str, Any] | None = None
+        self.differing_steps = 0
+        self._ranges: list[list[int]] = []
+
+    def __iter__(self) -> Iterator[Step]:
+        for message in self.recording.source.messages([DECISION_TOPIC, *self._decoders]):
+            if message.topic != DECISION_TOPIC:
+                if reading := self._decoders[message.topic].decode(message.read, message.time_ns):
+                    self._take(reading)
+                continue
+            try:
+                decision = layouts.deserialise(message.read(None), layouts.DIAGNOSTICS, "cdr")
+                recorded = {pair.key: pair.value for pair in decision.status[0].values}
+                if self._end_s is not None and float(recorded["time_s"]) >= self._end_s:
+                    return
+                step = self._step(recorded, decision.header.stamp.sec * SECOND + decision.header.stamp.nanosec)
+            except (KeyError, IndexError, ValueError) as error:
+                raise CaslError(f"the record of step {self.agent.steps} is damaged") from error
+            for observer in self.observers:
+                observer.stepped(step)
+            yield step
+        if not self.agent.steps:
+            raise CaslError(f"{self.recording.path} holds no step to verify")
+
+    def result(self) -> dict[str, Any]:
+        verdict = "no step differs"
+        if first := self.first_difference:
+            verdict = f"step {first['step']} is the first that differs: {first['reason']}"
+        return {
+            "ok": not first,
+            "verdict": verdict,
+            "first_difference": first,
+            "differing_steps": self.differing_steps,
+            "differing_ranges": self._ranges[:LISTED_RANGES],
+            "same_policy": self._is_same_policy,
+            "tolerance": self._tolerance if self._is_same_policy else None,
+            "followed_recorded_option": self._follows_option,
+            "lost": self.recording.losses,
+        }
+
+    def _take(self, reading: Reading) -> None:
+        name, value, sensor = reading.sensor, reading.value, self._contract.sensor(reading.sensor)
+        if isinstance(value, Sound):
+            self.agent.fusion.sounds[name].add(value, reading.stamp_ns, reading.starts_episode)
+            for observer in self.observers:
+                observer.heard(name, value, reading.stamp_ns, reading.starts_episode)
+        elif not isinstance(value, CaslError) and not isinstance(sensor, AudioSensor):
+            self._shots[name] = Shot(sensor, value, reading.stamp_ns)
+
+    def _step(self, recorded: dict[str, str], time_ns: int) -> Step:
+        faults = tuple(fault for fault in recorded["faults"].split("; ") if fault not in ("", NOT_FINITE))
+        moment = Moment(time_ns, restart=bool(int(recorded["reset"])), faults=faults)
+        index, reasons = int(recorded["step"]), self._gather(moment, recorded)
+        if index != self.agent.steps:
+            reasons.append("steps before it are missing from the recording")
+        option = int(recorded["option"])
+        if not 0 <= option < self._run.contract.options:
+            raise ValueError(option)
+        step = self.agent.decide(moment, option if self._follows_option else -1)
+        step = replace(step, index=index, time_s=float(recorded["time_s"]))
+        if not (reasons := reasons + self._compare(step, recorded)):
+            return step
+        self.differing_steps += 1
+        self.first_difference = self.first_difference or {
+            "step": index,
+            "time_s": step.time_s,
+            "reason": "; ".join(reasons),
+        }
+        if self._ranges and self._ranges[-1][1] == index - 1:
+            self._ranges[-1][1] = index
+        else:
+            self._ranges.append([index, index])
+        return replace(step, faults=(*step.faults, f"differs: {reasons[0]}"))
+
+    def _gather(self, moment: Moment, recorded: dict[str, str]) -> list[str]:
+        """Fills in the moment. Returns what is wrong with the readings."""
+        reasons = []
+        for name in self.agent.fusion.health:
+            if track := self.agent.fusion.sounds.get(name):
+                then = self._run.contract.sensor(name)
+                assert isinstance(then, AudioSensor)
+                end = int(recorded[f"end_sample.{name}"]) * track.sensor.rate_hz // then.rate_hz
+                if then.rate_hz != track.sensor.rate_hz:  # another resampler holds back another amount
+                    end = min(track.window_end(moment.time_ns), max(end, track.end))
+                moment.spans[name] = (end - track.sensor.samples, end)
+                moment.inputs[name] = track.read(*moment.spans[name])
+            elif f"stamp_ns.{name}" in recorded:
+                shot = self._shots.get(name)
+                if shot is None or shot.time_ns != int(recorded[f"stamp_ns.{name}"]):
+                    reasons.append(f"its {name} reading is missing from the recording")
+                    continue
+                try:
+                    moment.inputs[name], moment.shots[name] = shot.fitted(), shot
+                    if checksum(shot.original) != int(recorded[f"crc32.{name}"]):
+                        reasons.append(f"its {name} reading is not the one that was recorded")
+                except CaslError as error:
+                    reasons.append(f"its {name} reading is damaged ({error})")
+        return reasons
+
+    def _compare(self, step: Step, recorded: dict[str, str]) -> list[str]:
+        decision, names, reasons = step.decision, self._contract.actions.names, []
+        if step.action != recorded["action"]:
+            # Within the tolerance, two actions can tie, and a sample can fall either side of a boundary.
+            lead = decision.probabilities.max() - dict(zip(names, decision.probabilities, strict=True)).get(
+                recorded["action"], -1
+            )
+            if not self._follows_option or (self._run.greedy and lead > 2 * self._tolerance):
+                reasons.append(f"the action is {step.action}, and was {recorded['action']}")
+        if not self._is_same_policy:
+            return reasons
+        if decision.option != int(recorded["option"]):
+            reasons.append(f"the option is {decision.option}, and was {recorded['option']}")
+        for title, keys, now in (
+            ("probability", names, decision.probabilities),
+            ("attention", self._contract.by_name, decision.attention),
+        ):
+            then = np.array([float(recorded[f"{title}.{key}"]) for key in keys])
+            if not np.allclose(now, then, rtol=0, atol=self._tolerance, equal_nan=True):
+                reasons.append(f"{title} is off by {np.abs(now - then).max():.2g}")
+        return reasons
