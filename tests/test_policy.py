@@ -1,0 +1,86 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import kit
+from casl_runtime.api import CaslError, Policy
+from casl_runtime.policy import bundled_names, find
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_a_bundled_policy_is_small_and_says_how_it_was_made(name):
+    described = kit.casl("inspect", name)
+    assert described["bytes"] < 2_000_000
+    assert described["origin"]["command"].startswith(f"casl-train {name}")
+    assert b"site-packages" not in find(name).read_bytes()
+
+
+def test_mining_is_solved_and_needs_its_ears():
+    arguments = ("run", "mining", "--sim", "mining", "--fast", "--episodes", 5000, "--seed", 1234)
+    assert kit.casl(*arguments)["mean_return"] >= 5.9
+    assert kit.casl(*arguments, "--mute", "microphone")["success_rate"] <= 0.55
+
+
+def test_the_door_puzzle_is_solved_with_two_options():
+    assert Policy("door").contract.options == 2
+    assert (
+        kit.casl("run", "door", "--sim", "door", "--fast", "--episodes", 5000, "--seed", 1234)["success_rate"] >= 0.98
+    )
+
+
+def test_gate_analysis_is_not_even_in_the_graph_unless_asked_for():
+    def step(policy):
+        return policy.step({}, policy.blank_state(), True, np.zeros(3, np.float32), True)[0]
+
+    plain, explaining = Policy("mining"), Policy("mining", explain_gates=True)
+    assert step(plain).gates == ()
+    assert "gate_shares" not in [output.name for output in plain._session.get_outputs()]
+    np.testing.assert_allclose(step(explaining).gates[1].sum(axis=1), 1, atol=1e-4)
+    np.testing.assert_allclose(step(explaining).probabilities, step(plain).probabilities, atol=1e-6)
+
+
+def test_a_file_that_is_not_a_policy_gets_one_message(tmp_path, toy):
+    (tmp_path / "notes.onnx").write_text("these are my notes")
+    model = onnx.load(toy)
+    del model.metadata_props[:]
+    onnx.save(model, tmp_path / "foreign.onnx")
+    for path, message in {
+        tmp_path / "absent.onnx": "there is no policy at",
+        tmp_path / "notes.onnx": "is not a casl policy",
+        tmp_path / "foreign.onnx": "it has no casl metadata",
+        kit.amended(toy, tmp_path / "new.onnx", format=2, novelty=1): "format 2, newer than this casl",
+        kit.amended(toy, tmp_path / "odd.onnx", rate_hz=-1): "damaged casl description (rate_hz",
+        kit.amended(toy, tmp_path / "lying.onnx", actions={"names": ["one"]}): "do not match its description",
+        "door": "does not fit mining: its actions are up, down, right, left",
+    }.items():
+        assert message in kit.refusal("run", path, "--sim", "mining")
+
+
+@pytest.mark.parametrize("where", ["initializer", "constant", "operator"])
+def test_a_policy_cannot_name_a_second_file(tmp_path, toy, where, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "secret").write_bytes(bytes(4))
+    model = onnx.load(toy)
+    tensor = onnx.TensorProto(name="stolen", data_type=1, data_location=onnx.TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value="secret")
+    if where == "initializer":
+        model.graph.initializer.append(tensor)
+    elif where == "constant":
+        model.graph.node.append(onnx.helper.make_node("Constant", [], ["stolen"], value=tensor))
+    else:
+        model.graph.node.append(
+            onnx.helper.make_node("EPContext", [], ["x"], domain="com.microsoft", ep_cache_context="secret")
+        )
+    (tmp_path / "p.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(CaslError, match="self-contained"):
+        Policy(tmp_path / "p.onnx")
+
+
+@pytest.mark.parametrize("provider", ["cuda", "tensorrt"])
+def test_a_provider_is_either_in_use_or_an_error(toy, provider):
+    try:
+        assert Policy(toy, provider).provider.lower().startswith(provider)
+    except CaslError as error:
+        is_absent = "CUDAExecutionProvider" not in onnxruntime.get_available_providers()
+        assert ("onnxruntime-gpu" if is_absent else "did not start") in str(error)
