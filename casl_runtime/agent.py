@@ -17,7 +17,7 @@ from casl_runtime.sound import Sound
 NOT_FINITE = "policy output not finite"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Step:
     index: int
     time_s: float  # since the start of the run or recording

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from casl_runtime.dashboard import Dashboard
 from casl_runtime.errors import CaslError
 from casl_runtime.outputs import InputDump, Summary, Trace
 from casl_runtime.policy import Policy, PolicyFile, bundled_names
-from casl_runtime.process import stop_requests, tune_for_latency
+from casl_runtime.process import keep_freed_memory, stop_requests
 from casl_runtime.readings import SensorSettings
 from casl_runtime.sources import simulated
 from casl_runtime.sources.devices import Devices, steady_ns
@@ -148,12 +149,7 @@ def replay(arguments: cli.Replay) -> dict[str, Any]:
                 break
     if stop.is_set():
         return result | {"ok": False, "interrupted": True}
-    return (
-        result
-        | {"duration_s": span_s, "times_real_time": span_s / (time.monotonic() - began)}
-        | steps.result()
-        | ({"ok": False} if result.get("ok") is False else {})
-    )
+    return steps.result() | result | {"duration_s": span_s, "times_real_time": span_s / (time.monotonic() - began)}
 
 
 def inspect(arguments: cli.Inspect) -> dict[str, Any]:
@@ -225,7 +221,7 @@ def _is_within(seconds: float | None, began: float) -> bool:
 def _load(arguments: cli.Acting) -> Policy:
     if arguments.seed < 0:
         raise CaslError("--seed must be 0 or more")
-    tune_for_latency()
+    keep_freed_memory()
     return Policy(arguments.policy, arguments.provider, explain_gates=arguments.report is not None)
 
 
@@ -253,11 +249,8 @@ def _observing(
         if arguments.record:
             from casl_runtime.recorder import Recorder
 
-            attach(
-                recorder := Recorder(
-                    arguments.record, agent, lambda text: print(f"casl: {text}", file=sys.stderr), may_wait
-                )
-            )
+            recorder = Recorder(arguments.record, agent, partial(print, "casl:", file=sys.stderr), may_wait)
+            attach(recorder)
         if arguments.trace:
             attach(Trace(arguments.trace, contract))
         if arguments.dump_inputs:
@@ -276,15 +269,14 @@ def _observing(
 
 def _check_outputs(arguments: cli.Acting, policy: Policy) -> None:
     """Before anything is written: no output may land on an input, or on another output."""
-    taken = [policy.path, *([arguments.recording] if isinstance(arguments, cli.Replay) else [])]
+    taken = [policy.path]
+    if isinstance(arguments, cli.Replay):
+        from casl_runtime.bags.bag import files_of
+
+        taken += [arguments.recording, *files_of(arguments.recording)]
     for path in filter(None, (arguments.record, arguments.trace, arguments.dump_inputs, arguments.report)):
         for other in taken:
-            is_same = path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other))
-            if is_same or (
-                path.exists()
-                and path.resolve().parent == other.resolve()
-                and path.suffix not in (".csv", ".npz", ".html")
-            ):
+            if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
                 raise CaslError(f"writing {path} would overwrite {other}; choose another name")
         if path != arguments.record and (path.is_dir() or not path.parent.is_dir()):
             raise CaslError(

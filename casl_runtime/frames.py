@@ -39,7 +39,7 @@ _YUV = ("UYVY", "YUY2", *_PLANAR)
 _LUMA_TO_GREY = np.clip((np.arange(256) - 16) * 255 / 219 + 0.5, 0, 255).astype(np.uint8)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Picture:
     """The fields of a ROS Image or, with no size, of a CompressedImage."""
 

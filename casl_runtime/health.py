@@ -36,7 +36,7 @@ class Activity:
     def has_lapsed(self, time_ns: int) -> bool:
         if self.last_ns is None or time_ns > self.last_ns + self.patience_ns:
             return True
-        return any(start < time_ns < end for start, end in self._lapses)
+        return time_ns < self._lapses[-1][1] and any(start < time_ns < end for start, end in self._lapses)
 
 
 class Health:
@@ -51,7 +51,7 @@ class Health:
         self._is_malformed = False
         self._examined_ns: int | None = None  # how far the signal has been checked for change
         self._last_shot: Shot | None = None
-        self._last_sample = np.zeros((0, 0))
+        self._last_sample = b""
 
     def arrived(self, start_ns: int, end_ns: int, received_ns: int) -> None:
         self._arrivals_ns.append(received_ns)
@@ -81,18 +81,16 @@ class Health:
         self._examined_ns = start_ns + sound.duration_ns
         if not self._checks_signal:
             return
-        samples, channels = sound.samples, sound.samples.shape[1]
-        before = self._last_sample if self._last_sample.shape == (1, channels) else samples[:1]
-        self._last_sample = samples[-1:].copy()
-        changes = (samples != np.concatenate([before, samples[:-1]])).ravel().nonzero()[0]
-        if len(changes):
-            values_per_s = sound.rate_hz * channels
-            stretches = [changes]
-            if sound.duration_ns > UNCHANGED_NS:
-                pauses = np.flatnonzero(np.diff(changes) > values_per_s * UNCHANGED_NS / SECOND)
-                stretches = np.split(changes, pauses + 1)
-            for stretch in stretches:
-                self._change.note(*(start_ns + int(stretch[end]) * SECOND // values_per_s for end in (0, -1)))
+        samples, before = sound.samples, self._last_sample
+        first, self._last_sample = samples[0].tobytes(), samples[-1].tobytes()
+        changes_at_start = before not in (first, b"")
+        if sound.duration_ns <= UNCHANGED_NS and changes_at_start and samples[-2:-1].tobytes() != self._last_sample:
+            self._change.note(start_ns, self._examined_ns)  # the usual case, which needs no search
+            return
+        changes = np.flatnonzero(np.append(changes_at_start, (samples[1:] != samples[:-1]).any(axis=1)))
+        times_ns = start_ns + changes * SECOND // sound.rate_hz
+        for stretch in np.split(times_ns, np.flatnonzero(np.diff(times_ns) > UNCHANGED_NS) + 1) if len(changes) else ():
+            self._change.note(int(stretch[0]), int(stretch[-1]))
 
     def fault(self, time_ns: int) -> str | None:
         if self._delivery.has_lapsed(time_ns):
@@ -118,7 +116,7 @@ class Health:
 
 def _identical(one: Shot, other: Shot) -> bool:
     """Sensor noise can average away in the small picture, so the originals have the last word."""
-    first, second = one.original, other.original
-    if not isinstance(first, Picture) or not isinstance(second, Picture):
-        return False  # a robot at rest does repeat its joint angles
-    return one.fitted().tobytes() == other.fitted().tobytes() and np.array_equal(first.octets, second.octets)
+    if one.fitted().tobytes() != other.fitted().tobytes():
+        return False
+    first, second = one.original, other.original  # vectors never count: a robot at rest repeats its joint angles
+    return isinstance(first, Picture) and isinstance(second, Picture) and np.array_equal(first.octets, second.octets)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +22,7 @@ BUNDLED = Path(__file__).parent / "policies"
 MAX_FILE_BYTES = 1 << 30
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
 GPU_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+CONTROLS = ("reset", "noise", "greedy", "forced_option")
 OUTPUTS = ("action", "probabilities", "option", "attention")
 GATE_OUTPUTS = ("gate_activations", "gate_shares")
 
@@ -27,7 +30,7 @@ Provider = Literal["cpu", "cuda", "tensorrt"]
 State = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Decision:
     action: int
     probabilities: np.ndarray  # of each action, under the option
@@ -84,15 +87,18 @@ class Policy:
         file = PolicyFile.read(name)
         self.path, self.sha256, self.contract = file.path, file.sha256, file.contract
         offered = {output.name for output in file.model.graph.output}
-        self._state_names = [tensor.name for tensor in self.contract.state]
-        self._outputs = [*OUTPUTS, *(f"next.{name}" for name in self._state_names)]
-        if explain_gates and offered.issuperset(GATE_OUTPUTS):
-            self._outputs += GATE_OUTPUTS
-        _keep_only(file.model.graph, self._outputs)
-        self._blanks = {sensor.name: sensor.blank() for sensor in self.contract.sensors}
+        self._gate_names = GATE_OUTPUTS if explain_gates and offered.issuperset(GATE_OUTPUTS) else ()
+        outputs = [*OUTPUTS, *(f"next.{tensor.name}" for tensor in self.contract.state), *self._gate_names]
+        _keep_only(file.model.graph, outputs)
+        self._lock = threading.Lock()
         try:
             self._session = _open_session(file.model, provider)
-            self._rehearse()
+            self._bind(outputs)
+            # The first runs are slow, so they are made before any robot moves.
+            decision, _ = self.step({}, self.blank_state(), False, np.zeros(3, np.float32), True)
+            described = ((len(self.contract.actions.names),), (len(self.contract.sensors),))
+            if (decision.probabilities.shape, decision.attention.shape) != described:
+                raise ValueError("its outputs do not match its description")
         except CaslError:
             raise
         except Exception as error:  # onnxruntime's own exceptions share no base class
@@ -112,31 +118,41 @@ class Policy:
         forced_option: int = -1,
     ) -> tuple[Decision, State]:
         """A sensor that is absent from `inputs` is blank. `noise` is three uniform float32 numbers."""
-        feed = {f"sensor.{name}": inputs.get(name, blank)[None] for name, blank in self._blanks.items()}
-        feed |= {f"state.{name}": tensor for name, tensor in state.items()}
-        feed |= {
-            "reset": np.array([reset]),
-            "noise": noise[None],
-            "greedy": np.array([greedy]),
-            "forced_option": np.array([forced_option], np.int64),
-        }
-        action, probabilities, option, attention, *rest = self._session.run(self._outputs, feed)
+        with self._lock:
+            for name, buffer in self._sensors.items():
+                buffer[0] = inputs.get(name, 0)
+            for name, buffer in self._state.items():
+                buffer[:] = state[name]
+            for buffer, value in zip(self._controls, (reset, noise, greedy, forced_option), strict=True):
+                buffer[0] = value
+            self._session.run_with_iobinding(self._binding)
+            action, probabilities, option, attention, *rest = [buffer.copy() for buffer in self._results]
+            is_finite = math.isfinite(self._floats.dot(self._floats))
         if not 0 <= action.item() < len(self.contract.actions.names):
             raise CaslError(f"{self.path} chose action {action.item()}, which it does not describe; export it again")
-        state, gates = dict(zip(self._state_names, rest, strict=False)), rest[len(state) :]
-        is_finite = np.isfinite(np.concatenate([probabilities, attention, *state.values()], axis=None)).all()
-        return Decision(
-            action.item(), probabilities[0], option.item(), attention[0], bool(is_finite), tuple(g[0] for g in gates)
-        ), state
+        gates = tuple(gate[0] for gate in rest[len(state) :])
+        decision = Decision(action.item(), probabilities[0], option.item(), attention[0], is_finite, gates)
+        return decision, dict(zip(self._state, rest, strict=False))
 
-    def _rehearse(self) -> None:
-        """Proves that the graph fits its description, and pays for the slow first runs before any robot moves."""
-        state = self.blank_state()
-        for _ in range(2):
-            decision, state = self.step({}, state, False, np.zeros(3, np.float32), True)
-        described = ((len(self.contract.actions.names),), (len(self.contract.sensors),))
-        if (decision.probabilities.shape, decision.attention.shape) != described:
-            raise ValueError("its outputs do not match its description")
+    def _bind(self, outputs: list[str]) -> None:
+        """Gives onnxruntime arrays to keep. Handing it new ones each step takes a third as long as the network."""
+        self._sensors = {sensor.name: sensor.blank()[None] for sensor in self.contract.sensors}
+        self._state = self.blank_state()
+        self._controls = [np.zeros(1, bool), np.zeros((1, 3), np.float32), np.zeros(1, bool), np.full(1, -1, np.int64)]
+        names = [*(f"sensor.{name}" for name in self._sensors), *(f"state.{name}" for name in self._state), *CONTROLS]
+        feed = dict(zip(names, [*self._sensors.values(), *self._state.values(), *self._controls], strict=True))
+        self._results = self._session.run(outputs, feed)
+        # All the floats share one array, so that one operation checks them.
+        floats = [index for index, result in enumerate(self._results) if result.dtype == np.float32]
+        self._floats = np.concatenate([self._results[index] for index in floats], axis=None)
+        ends = np.cumsum([self._results[index].size for index in floats])
+        for index, part in zip(floats, np.split(self._floats, ends), strict=False):
+            self._results[index] = part.reshape(self._results[index].shape)
+        self._binding = self._session.io_binding()
+        results = dict(zip(outputs, self._results, strict=True))
+        for bind, arrays in ((self._binding.bind_input, feed), (self._binding.bind_output, results)):
+            for name, array in arrays.items():
+                bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
 
 
 def _open_session(model: onnx.ModelProto, provider: Provider) -> Any:

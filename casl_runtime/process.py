@@ -20,13 +20,6 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
-def tune_for_latency() -> None:
-    import cv2
-
-    keep_freed_memory()
-    cv2.setNumThreads(1)  # waking a pool takes longer than shrinking a frame, and much longer now and then
-
-
 class StopRequest:
     """Set by a signal. A handler may interrupt the holder of any lock, so this has none."""
 

@@ -18,7 +18,7 @@ Snapshot = Picture | np.ndarray  # a frame or a vector
 Lazy = Callable[[], Snapshot]  # called only if a step uses it, and may raise CaslError
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reading:
     sensor: str
     value: Sound | Snapshot | Lazy | CaslError  # an error stands for a malformed message

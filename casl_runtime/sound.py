@@ -14,7 +14,7 @@ MIN_AUDIO_RATE_HZ = 1_000
 MAX_BLOCK_S = 600
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sound:
     samples: np.ndarray  # [sample, channel], integers at full scale or floats in -1..1
     rate_hz: int
@@ -44,7 +44,8 @@ def to_float(samples: np.ndarray) -> np.ndarray:
     if samples.dtype.kind == "f":
         return samples.astype(np.float32, copy=False)
     full_scale = 1 << (8 * samples.dtype.itemsize - 1)
-    scaled = np.multiply(samples, 1 / full_scale, dtype=np.float32)
+    scaled = samples.astype(np.float32)
+    scaled *= np.float32(1 / full_scale)
     return scaled - 1 if samples.dtype.kind == "u" else scaled
 
 

@@ -64,8 +64,8 @@ def test_it_learns_a_task_that_needs_hearing_and_memory():
     network = Network(Echo.interface, NetworkSettings(width=16, memory_width=16))
     settings = LearnerSettings(worlds=32, rollout_steps=8, learning_rate=5e-3)
     actor, learner = Actor(network, Echo(32, 0), settings.deliberation_cost), Learner(network, settings)
-    for update in range(60):
-        learner.update(actor.play(8), 1 - update / 60)
+    for update in range(120):
+        learner.update(actor.play(8), 1 - update / 120)
     assert np.mean([success for _, success in actor.play(32).episodes]) > 0.95
 
 

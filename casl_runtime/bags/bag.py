@@ -20,7 +20,7 @@ from casl_runtime.messages.decode import Read
 from casl_runtime.messages.layouts import Buffer
 
 MAGICS = (mcap_file.MAGIC, ros1_file.MAGIC, sqlite_file.MAGIC, ZSTD_MAGIC)
-PART = re.compile(r".*\.(mcap|db3|bag|bag\.active)(\.zstd)?")
+PART = re.compile(r"[^.].*\.(mcap|db3|bag|bag\.active)(\.zstd)?")
 MAX_EXPANSION = 1_000  # a zstd file may unpack to this many times its size, or to MAX_MESSAGE_BYTES if that is more
 
 
@@ -31,6 +31,12 @@ def is_bag(path: Path) -> bool:
         or bool(PART.fullmatch(path.name))
         or _head(path).startswith(MAGICS)
     )
+
+
+def files_of(path: Path) -> list[Path]:
+    """Those in a bag's folder that belong to it, given the folder or its metadata.yaml."""
+    folder = path.parent if path.name == "metadata.yaml" else path
+    return [*folder.glob("metadata.yaml"), *(file for file in folder.glob("*") if PART.match(file.name))]
 
 
 class Bag:
@@ -75,7 +81,7 @@ class Bag:
     def _files(self) -> list[Path]:
         if not self.path.is_dir():
             return [self.path]
-        files = [file for file in self.path.iterdir() if PART.fullmatch(file.name) and not file.name.startswith(".")]
+        files = [file for file in self.path.iterdir() if PART.fullmatch(file.name)]
         # A recorder that died while compressing a file leaves the whole original beside half a copy.
         names = {file.name.removesuffix(".zstd"): file for file in sorted(files, reverse=True) if file.is_file()}
         if not names:

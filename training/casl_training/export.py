@@ -17,14 +17,13 @@ from torch import Tensor, nn
 from casl_runtime.contract import METADATA_KEY, Contract, StateTensor
 from casl_runtime.errors import CaslError
 from casl_runtime.files import replacing
-from casl_runtime.policy import GATE_OUTPUTS, OUTPUTS, Policy
+from casl_runtime.policy import CONTROLS, GATE_OUTPUTS, OUTPUTS, Policy
 from casl_runtime.sim.base import Simulator
 from casl_training.network import Network
 from casl_training.rollout import tensors
 
 OPSET, IR_VERSION = 18, 10  # old enough for the onnxruntime that Python 3.10 and Jetsons get
 TOLERANCE = 1e-3
-CONTROLS = ("reset", "noise", "greedy", "forced_option")
 
 
 class Graph(nn.Module):

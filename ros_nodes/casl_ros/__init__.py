@@ -1,0 +1,1 @@
+"""Thin rclpy adapters round casl_runtime."""

@@ -1,0 +1,39 @@
+"""python -m casl_ros agent|simulator|watchdog|player|probe [--ros-args ...]"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from contextlib import nullcontext
+
+from casl_ros import transport
+from casl_runtime.contract import explain
+from casl_runtime.errors import CaslError
+
+PROGRAMS = ("agent", "simulator", "watchdog", "player", "probe")
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or sys.argv[1] not in PROGRAMS:
+        sys.exit(f"usage: {__doc__}")
+    try:
+        import rclpy
+        from rclpy.signals import SignalHandlerOptions
+    except ImportError as error:
+        sys.exit(f"casl: rclpy cannot be imported ({error}); source your ROS set-up, and see casl doctor")
+    from casl_runtime.process import stop_requests
+
+    with stop_requests() as stop, transport.prepared() if sys.argv[1] in ("agent", "probe") else nullcontext():
+        # rclpy's own handler would close the context before the last stop could be sent.
+        rclpy.init(args=sys.argv, signal_handler_options=SignalHandlerOptions.NO)
+        try:
+            importlib.import_module(f"casl_ros.{sys.argv[1]}").main(stop)
+        except (CaslError, OSError) as error:
+            rclpy.logging.get_logger("casl").fatal(explain(error))
+            sys.exit(2)
+        finally:
+            rclpy.try_shutdown()
+
+
+if __name__ == "__main__":
+    main()

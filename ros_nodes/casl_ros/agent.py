@@ -1,0 +1,148 @@
+"""The agent's lifecycle node."""
+
+from __future__ import annotations
+
+import gc
+import traceback
+from typing import Any
+
+import cv2
+from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from rclpy.parameter import Parameter
+from std_srvs.srv import SetBool, Trigger
+
+from casl_ros import settings
+from casl_ros.loop import Loop
+from casl_ros.session import Session
+from casl_ros.wheels import ENABLE_SERVICE
+from casl_runtime.contract import explain
+from casl_runtime.errors import CaslError
+from casl_runtime.process import StopRequest, keep_freed_memory
+from casl_runtime.safety import COMMAND_PERIOD_NS
+
+SUCCESS, FAILURE = TransitionCallbackReturn.SUCCESS, TransitionCallbackReturn.FAILURE
+ROS_OWN = ("qos_overrides.", "start_type_description_service", "use_global_arguments")
+
+
+class AgentNode(LifecycleNode):
+    def __init__(self) -> None:
+        super().__init__(settings.NODE_NAME)
+        self.session: Session | None = None
+        given = {name: each.value for name, each in self._parameter_overrides.items() if not name.startswith(ROS_OWN)}
+        self.initial = settings.load(given, self.get_namespace())
+        self.set_parameters([Parameter("use_sim_time", value=self.initial.use_sim_time)])
+        self._names = ["use_sim_time"]
+        self._declare(self.initial.model_dump(exclude={"use_sim_time"}))
+        self.add_on_set_parameters_callback(self._check_change)
+        self.create_service(SetBool, ENABLE_SERVICE, self._on_enable)
+        self.create_service(Trigger, "casl/reset", self._on_reset)
+        self.loop = Loop(self, COMMAND_PERIOD_NS, lambda: self.session.tick() if self.session else None)
+
+    def on_configure(self, state: Any) -> Any:
+        try:
+            session = Session(self, self.loop, settings.parse(self._values()))
+        except (CaslError, OSError) as error:
+            self.get_logger().error(explain(error))
+            return FAILURE
+        except Exception:  # rclpy would swallow it without a word
+            self.get_logger().error(traceback.format_exc())
+            return FAILURE
+        sensors = {name: type(each)().model_dump() for name, each in session.inputs.items()}
+        self._declare({"sensors": sensors})
+        self.session = session
+        self.get_logger().info(f"{session.agent.policy.path.name} is running on {session.agent.policy.provider}")
+        return SUCCESS
+
+    def on_activate(self, state: Any) -> Any:
+        assert self.session
+        self.session.is_active = True
+        if self.get_parameter("source").value != "sim":
+            service = self.resolve_service_name(ENABLE_SERVICE)
+            self.get_logger().info(
+                f'disarmed. To drive: ros2 service call {service} std_srvs/srv/SetBool "{{data: true}}"'
+            )
+        return SUCCESS
+
+    def on_deactivate(self, state: Any) -> Any:
+        assert self.session
+        self.session.halt("deactivated")
+        return SUCCESS
+
+    def on_cleanup(self, state: Any) -> Any:
+        self.release("shut down")
+        gc.collect()
+        return SUCCESS
+
+    on_shutdown = on_error = on_cleanup
+
+    def release(self, reason: str) -> None:
+        session, self.session = self.session, None
+        if session:
+            try:
+                session.halt(reason)
+            finally:
+                session.close()
+
+    def _on_enable(self, request: Any, response: Any) -> Any:
+        refusal = None
+        if request.data:
+            refusal = self.session.enable() if self.session else "the node is not configured"
+        elif self.session:
+            self.session.stop("disabled by request")
+        response.success = refusal is None
+        response.message = f"not armed: {refusal}" if refusal else "armed" if request.data else "disarmed"
+        return response
+
+    def _on_reset(self, _request: Any, response: Any) -> Any:
+        if self.session:
+            self.session.agent.reset()
+        response.success = self.session is not None
+        response.message = "memory cleared" if self.session else "the node is not configured"
+        return response
+
+    def _declare(self, values: dict[str, Any]) -> None:
+        for name, value in settings.flatten(values):
+            if not self.has_parameter(name):
+                descriptor = ParameterDescriptor(description=settings.describe(name), dynamic_typing=True)
+                value = (list(value) or "") if isinstance(value, tuple) else value
+                self.declare_parameter(name, value, descriptor, ignore_override=True)
+                self._names.append(name)
+
+    def _values(self) -> dict[str, Any]:
+        return {name: _plain(self.get_parameter(name).value) for name in self._names}
+
+    def _check_change(self, changes: list[Parameter]) -> SetParametersResult:
+        ours = {change.name: _plain(change.value) for change in changes if not change.name.startswith(ROS_OWN)}
+        if ours and self.session:  # a speed limit that seemed to be set, and was not, would be dangerous
+            return SetParametersResult(successful=False, reason="parameters are read when configuring; clean up first")
+        try:
+            settings.parse(self._values() | ours)
+        except CaslError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        return SetParametersResult(successful=True)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def main(stop: StopRequest) -> None:
+    keep_freed_memory()
+    cv2.setNumThreads(1)  # on a busy robot, a step must not wait for a pool's thread to be given a core
+    node = AgentNode()
+    try:
+        if node.initial.autostart and (node.trigger_configure() != SUCCESS or node.trigger_activate() != SUCCESS):
+            raise SystemExit(2)
+        gc.freeze()  # a full collection of everything that was imported would hold up a step by tens of milliseconds
+        while not stop.is_set():
+            try:
+                node.loop.once()
+            except Exception as error:
+                if node.session:
+                    node.session.stop(f"error: {explain(error)}")
+                node.get_logger().error(traceback.format_exc(), throttle_duration_sec=5)
+    finally:
+        node.release(stop.reason or "the agent is exiting")
+        node.destroy_node()
+        gc.unfreeze()

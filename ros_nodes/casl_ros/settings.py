@@ -1,0 +1,196 @@
+"""The agent node's parameters, and the file that can hold them. Nothing here needs ROS."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
+
+from casl_runtime.contract import Contract, Twist, explain
+from casl_runtime.errors import CaslError
+from casl_runtime.policy import Provider
+from casl_runtime.readings import SensorSettings
+from casl_runtime.safety import DriveSettings
+
+NODE_NAME = "casl"
+MAX_FILE_BYTES = 1 << 20
+
+
+def _twist(value: Any) -> Any:
+    if not isinstance(value, list | tuple) or len(value) not in (2, 3):
+        raise ValueError("write [forward m/s, turn rad/s], or [forward, left, turn]")
+    return (value[0], 0.0, value[1]) if len(value) == 2 else value
+
+
+def _names(value: Any) -> Any:
+    return re.findall(r"[^\s,\[\]]+", value) if isinstance(value, str) else value
+
+
+class InputSettings(SensorSettings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    source: str = Field(
+        "", description="The sensor's topic or device. If empty, the only topic that fits, or the default"
+    )
+    rate_hz: int = Field(0, ge=0, description="Of bare PCM that has no AudioInfo")
+    channels: int = Field(0, ge=0, description="Of bare PCM that has no AudioInfo")
+
+
+class NodeSettings(DriveSettings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    policy: str = Field("mining", description="A policy.onnx, or the name of a bundled policy")
+    source: Literal["sim", "devices", "topics", "bag"] = Field("topics", description="sim, devices, topics or bag")
+    camera: str = Field("", description="The topic or device of the policy's first camera")
+    microphone: str = Field("", description="The topic or device of the policy's first microphone")
+    mute: Annotated[tuple[str, ...], BeforeValidator(_names)] = Field((), description="Sensors to feed blanks to")
+    provider: Provider = Field("cpu", description="cpu, cuda or tensorrt. It is an error if it cannot be used")
+    choice: Literal["auto", "greedy", "sample"] = Field("auto", description="auto samples only in the simulator")
+    seed: int = Field(0, ge=0, lt=1 << 63, description="For sampling")
+    command_type: Literal["auto", "twist", "twist_stamped"] = Field("auto", description="auto matches the subscriber")
+    frame_id: str = Field("base_link", description="Of TwistStamped commands")
+    record: str = Field("", description="A new bag in which to record sensors and decisions")
+    trace: str = Field("", description="A CSV file in which to write each step")
+    autostart: bool = Field(True, description="Configure and activate at once, with no lifecycle manager")
+    use_sim_time: bool = Field(False, description="Take the time from /clock")
+    sensors: dict[str, InputSettings] = Field(default_factory=dict)
+    commands: dict[str, Annotated[Twist, BeforeValidator(_twist)]] = Field(default_factory=dict)
+
+    def inputs(self, policy: Contract) -> dict[str, InputSettings]:
+        """For each of the policy's sensors."""
+        for name in (*self.sensors, *self.mute):
+            policy.sensor(name)
+        inputs = {name: self.sensors.get(name, InputSettings()) for name in policy.by_name}
+        for kind, source in (("image", self.camera), ("audio", self.microphone)):
+            if source and self.source == "sim":
+                raise CaslError(f"the simulator would ignore {source}; add source:=topics or source:=devices")
+            if source:
+                if not (names := [sensor.name for sensor in policy.sensors if sensor.kind == kind]):
+                    raise CaslError(f"the policy has no {kind} sensor for {source}")
+                inputs[names[0]] = inputs[names[0]].model_copy(update={"source": source})
+        return inputs
+
+    def command_table(self, policy: Contract) -> dict[str, Twist]:
+        if unknown := sorted(set(self.commands) - set(policy.actions.names)):
+            raise CaslError(
+                f"commands.{unknown[0]} is not an action; the policy has: {', '.join(policy.actions.names)}"
+            )
+        if self.source == "sim":  # which arms itself, and so must never move a real base that shares the network
+            return dict.fromkeys(policy.actions.names, (0.0, 0.0, 0.0))
+        return policy.actions.twists | self.commands
+
+
+def describe(name: str) -> str:
+    if name.startswith("commands."):
+        return "This action's [forward m/s, turn rad/s], or [forward, left, turn]"
+    fields = InputSettings.model_fields if name.startswith("sensors.") else NodeSettings.model_fields
+    return fields[name.rpartition(".")[2]].description or ""
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def parse(flat: Mapping[str, Any], places: Mapping[str, str] | None = None) -> NodeSettings:
+    """From dotted names. `places` says where each was written, for the error message."""
+
+    def wrong(name: str, problem: str) -> CaslError:
+        place = next((at for key, at in (places or {}).items() if f"{name}.".startswith(f"{key}.")), None)
+        return CaslError(f"{f'{place}: ' if place else ''}{name}: {problem}")
+
+    plain = [name for name in NodeSettings.model_fields if name not in ("sensors", "commands")]
+    nested: dict[str, Any] = {"sensors": {}, "commands": {}}
+    for name, value in flat.items():
+        group, _, rest = name.partition(".")
+        sensor, _, key = rest.partition(".")
+        if name in plain:
+            nested[name] = value
+        elif group == "commands" and rest:
+            nested["commands"][rest] = value
+        elif group == "sensors" and key in InputSettings.model_fields:
+            nested["sensors"].setdefault(sensor, {})[key] = value
+        else:
+            known = [*plain, f"commands.{rest or 'ACTION'}"]
+            known += [f"sensors.{sensor or 'camera'}.{key}" for key in InputSettings.model_fields]
+            close = difflib.get_close_matches(name, known, n=1)
+            raise wrong(name, f"there is no such parameter{f'; did you mean {close[0]}?' if close else ''}")
+    try:
+        return NodeSettings.model_validate(nested)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{first['msg'].removeprefix('Value error, ')}, not {first['input']!r}"
+        raise wrong(".".join(map(str, first["loc"])), problem) from error
+
+
+def load(overrides: Mapping[str, Any], namespace: str) -> NodeSettings:
+    """From the file that `params_file` names, if any, with the other overrides on top."""
+    given = dict(overrides)
+    if not (path := given.pop("params_file", "")):
+        return parse(given)
+    values, places = _read_file(Path(path).expanduser(), namespace)
+    if "source" in given and values.get("source", given["source"]) != given["source"]:
+        raise CaslError(f"{places['source']} sets source to {values['source']}; launch with source:={values['source']}")
+    return parse(values | given, {name: place for name, place in places.items() if name not in given})
+
+
+def _read_file(path: Path, namespace: str) -> tuple[dict[str, Any], dict[str, str]]:
+    """casl reads the file itself, because ROS would pass over a `casl:` section in a namespace, limits and all."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise CaslError(f"{path} is past the limit of {MAX_FILE_BYTES >> 20} MiB for a parameter file")
+    try:
+        with path.open("rb") as file:
+            root = yaml.compose(file, yaml.SafeLoader)
+        leaves = list(_leaves(root, (), path)) if isinstance(root, yaml.MappingNode) else []
+    except (yaml.YAMLError, RecursionError) as error:
+        pasted = "; it holds no-break spaces, as text pasted from a page can" * ("\xa0".encode() in path.read_bytes())
+        raise CaslError(f"{path} is not valid YAML: {explain(error)}{pasted}") from error
+    full_name = f"{namespace}/{NODE_NAME}".strip("/")
+    shared = ("**", f"{namespace}/**".strip("/"), f"{namespace}/*".strip("/"))
+    sections = [*shared, f"**/{NODE_NAME}", NODE_NAME, full_name]  # a later one overrides an earlier
+    found = []
+    for keys, value, place in leaves:
+        split = keys.index("ros__parameters") if "ros__parameters" in keys else 0
+        section, name = "/".join(key.strip("/") for key in keys[:split]), ".".join(keys[split + 1 :])
+        if not split:
+            raise CaslError(f"{place}: {keys[-1]} is not indented under '{NODE_NAME}:' and then 'ros__parameters:'")
+        # A section for every node can hold what only other nodes know.
+        is_foreign = section in shared and not difflib.get_close_matches(
+            name.split(".")[0], NodeSettings.model_fields, cutoff=0.85
+        )
+        if section in sections and name and not is_foreign:
+            if value is None:
+                raise CaslError(f"{place}: {name} has no value; give it one, or remove the line")
+            found.append((sections.index(section), name, value, place))
+    if not found:
+        raise CaslError(
+            f"{path} has no parameters for {NODE_NAME}; put them under '{NODE_NAME}:' and 'ros__parameters:'"
+        )
+    found.sort(key=lambda entry: entry[0])
+    return {name: value for _, name, value, _ in found}, {name: place for _, name, _, place in found}
+
+
+def _leaves(node: yaml.MappingNode, keys: tuple[str, ...], path: Path) -> Iterator[tuple[tuple[str, ...], Any, str]]:
+    """Values stay as the text that was typed, for each setting to read as its own type."""
+    seen = set()
+    for key, value in node.value:
+        name, place = str(key.value), f"{path}, line {key.start_mark.line + 1}"
+        if name in seen:
+            raise CaslError(f"{place}: {name} is set twice; keep one")
+        seen.add(name)
+        if isinstance(value, yaml.MappingNode):
+            yield from _leaves(value, keys if name == "<<" else (*keys, name), path)
+        elif isinstance(value, yaml.SequenceNode):
+            yield (*keys, name), [str(item.value) for item in value.value], place
+        elif not value.tag.endswith(":null"):
+            yield (*keys, name), value.value, place
+        elif name not in ("sensors", "commands", "ros__parameters") and keys[-1:] != ("sensors",):
+            yield (*keys, name), None, place

@@ -1,0 +1,90 @@
+"""A simulated task as ROS topics. It publishes an observation, and waits for the decision that echoes its stamp."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.node import Node
+
+from casl_ros import settings
+from casl_ros.inputs import message_class
+from casl_ros.lockstep import DECISION_TOPIC, DEPTH, sim_topic
+from casl_ros.loop import Loop
+from casl_runtime.contract import SECOND
+from casl_runtime.messages import encode
+from casl_runtime.policy import PolicyFile
+from casl_runtime.process import StopRequest
+from casl_runtime.sources.simulated import Simulation
+
+ASK_AGAIN_S = 0.5  # until discovery is complete on both sides, even a reliable message can go unheard
+
+
+def declare(node: Node, name: str, default: Any, description: str) -> Any:
+    return node.declare_parameter(name, default, ParameterDescriptor(description=description)).value
+
+
+def agent_settings(node: Node) -> settings.NodeSettings:
+    """The simulator and the player are launched with the agent's parameters, to serve the same policy."""
+    given = {name: each.value for name, each in node._parameter_overrides.items()}
+    shared = {
+        name: value for name, value in given.items() if name in ("params_file", *settings.NodeSettings.model_fields)
+    }
+    return settings.load(shared, node.get_namespace())
+
+
+class Simulator(Node):
+    def __init__(self) -> None:
+        super().__init__("casl_simulator")
+        agent = agent_settings(self)
+        policy = PolicyFile.read(agent.policy).contract
+        task = declare(self, "task", "", "The task to play. If empty, the one that the policy was trained on")
+        self._episodes = declare(self, "episodes", 0, "Exit after this many. 0: never")
+        self._is_fast = declare(self, "fast", False, "Do not keep to real time")
+        self._world = Simulation(task or str(policy.origin.get("task")), agent.seed)
+        self._world.check_fit(policy)
+        self._sensors = {
+            sensor.name: self.create_publisher(message_class(sim_topic(sensor)[1]), sim_topic(sensor)[0], DEPTH)
+            for sensor in self._world.interface.sensors
+        }
+        self.create_subscription(DiagnosticArray, DECISION_TOPIC, self._on_decision, DEPTH)
+        self._due = 0.0
+        self._observe()
+
+    @property
+    def is_done(self) -> bool:
+        return 0 < self._episodes <= self._world.episodes
+
+    def tick(self) -> None:
+        if (now := time.monotonic()) >= self._due and not self.is_done:
+            for name, data in self._messages.items():
+                self._sensors[name].publish(data)
+            self._sent, self._due = now, now + ASK_AGAIN_S
+
+    def _observe(self) -> None:
+        self._messages = {}
+        for reading in self._world.observe():
+            sensor, value = self._world.interface.sensor(reading.sensor), reading.value
+            _, self._messages[sensor.name] = encode.reading(sensor, value, reading.stamp_ns, reading.starts_episode)  # type: ignore[arg-type]
+
+    def _on_decision(self, message: Any) -> None:
+        if message.header.stamp.sec * SECOND + message.header.stamp.nanosec != self._world.time_ns:
+            return
+        if episode := self._world.act(message.status[0].message):
+            self.get_logger().info(
+                f"episode {self._world.episodes}: return {episode.total_reward:g} in {episode.steps} steps,"
+                f" {'success' if episode.success else 'failure'}; mean {self._world.summary()['mean_return']:.2f}"
+            )
+        self._observe()
+        self._due = 0.0 if self._is_fast else self._sent + 1 / self._world.interface.rate_hz
+        self.tick()
+
+
+def main(stop: StopRequest) -> None:
+    node = Simulator()
+    loop = Loop(node, SECOND // 200, node.tick)
+    while not stop.is_set() and not node.is_done:
+        loop.once()
+    node.destroy_node()

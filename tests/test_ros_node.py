@@ -1,0 +1,245 @@
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import footage
+import kit
+from casl_runtime.contract import AudioSensor, ImageSensor, VectorSensor
+from kit import GO, MS, SECOND
+from robot import Rig, SetBool, TwistStamped
+from tamper import with_changed_frame
+
+
+def test_the_closed_loop_over_dds_gives_the_same_trace_as_one_process(rig, tmp_path):
+    rig.start(source="sim", policy="mining", seed=4, trace=tmp_path / "ros.csv")
+    assert rig.spawn("simulator", source="sim", seed=4, episodes=40, fast=True).wait(60) == 0
+    result = kit.casl(
+        "run", "mining", "--sim", "mining", "--fast", "--episodes", 40, "--seed", 4, "--trace", tmp_path / "one.csv"
+    )
+    assert kit.rows(tmp_path / "ros.csv") == kit.rows(tmp_path / "one.csv")
+    assert rig.logged.count(": return ") == 40
+    assert f"mean {result['mean_return']:.2f}" in rig.logged
+    assert {command for _, command in rig.commands} == {(0, 0, 0)}  # it armed itself, and would move no real base
+
+
+def test_it_starts_disarmed_deciding_and_publishes_no_picture_or_sound(rig):
+    from std_srvs.srv import Trigger
+
+    rig.start(camera="")  # the only camera in the namespace is found
+    kit.wait_until(
+        lambda: float(rig.status("camera").get("rate_hz", 0)) > 25 and rig.status("microphone")["message"] == "ok"
+    )
+    assert rig.commands == []
+    assert [rig.decisions[-1][key] for key in ("action", "option", "attention.camera")] == ["go", "0", "0.5"]
+    assert rig.status("agent")["provider"] == "CPUExecutionProvider"
+    assert {"rate_hz", "age_s", "dropped", "stamp_offset_s"} <= set(rig.status("microphone"))
+    published = rig.node.get_publisher_names_and_types_by_node("casl", rig.namespace)
+    assert not [types for _, types in published if types[0].startswith(("sensor_msgs", "audio"))]
+    time.sleep(0.3)
+    before = len(rig.decisions)
+    assert rig.call(Trigger, "casl/reset").success
+    time.sleep(0.5)
+    assert [decision["reset"] for decision in rig.decisions[before:]].count("1") == 1
+
+
+def test_best_effort_drivers_and_a_stamped_base_need_no_setting(ros, toy, tmp_path):
+    with Rig(toy, tmp_path, base=TwistStamped, is_reliable=False) as rig:
+        rig.drivers.stamp = lambda: time.time_ns() - 3600 * SECOND
+        rig.start()
+        kit.wait_until(lambda: "now TwistStamped" in rig.logged)
+        rig.drive()
+        assert abs(rig.last_command.header.stamp.sec - time.time()) < 2
+        assert np.diff([at for at, _ in rig.commands]).max() < 0.15
+        rig.assert_stops(rig.processes["agent"].kill, "hung or died")
+        assert abs(rig.last_command.header.stamp.sec - time.time()) < 4
+
+
+def test_two_agents_in_two_namespaces_do_not_interfere(rig, toy, tmp_path):
+    (tmp_path / "robot.yaml").write_text("casl:\n  ros__parameters:\n    max_linear_speed: 0.1\n")
+    with Rig(toy, tmp_path) as other:
+        other.start(params_file=tmp_path / "robot.yaml")
+        rig.start()
+        rig.drive()
+        assert other.commands == []
+        kit.wait_until(lambda: other.call(SetBool, "casl/enable", data=True).success)
+        began = time.monotonic()
+        rig.assert_stops(rig.processes["agent"].kill, "hung or died")
+        assert {command for _, command in other.since(began + 0.4)} == {(0.1, 0, 0.05)}
+
+
+def test_simulated_time_stamps_commands_and_a_pause_stops(rig):
+    import threading
+
+    from rosgraph_msgs.msg import Clock
+
+    clock, state = rig.node.create_publisher(Clock, "/clock", 10), {"ns": 5 * SECOND, "runs": True, "over": False}
+
+    def tick():
+        while not state["over"]:
+            time.sleep(0.01)
+            state["ns"] += 2 * MS * state["runs"]  # a fifth of real time
+            message = Clock()
+            message.clock.sec, message.clock.nanosec = divmod(state["ns"], SECOND)
+            clock.publish(message)
+
+    (thread := threading.Thread(target=tick)).start()
+    try:
+        vars(rig.drivers).update(fps=2.2, stamp=lambda: state["ns"])  # stale by the wall clock, and not by this one
+        rig.start(use_sim_time=True, mute="microphone", max_linear_acceleration=5)
+        rig.drive()
+        began = time.monotonic()
+        time.sleep(1.5)
+        assert {command for _, command in rig.since(began)} == {GO}
+        rig.assert_stops(lambda: state.update(runs=False), "simulated time is not advancing")
+    finally:
+        state["over"] = True
+        thread.join()
+
+
+def test_vector_sensors_come_from_their_topics(rig, tmp_path):
+    from nav_msgs.msg import Odometry
+    from sensor_msgs.msg import Imu, JointState
+
+    imu, odometry = Imu(), Odometry()
+    imu.angular_velocity.z, odometry.pose.pose.position.x = 0.25, 0.5
+    sent = {
+        "imu": (imu, "angular_velocity.z"),
+        "odom": (odometry, "pose.pose.position.x"),
+        "joints": (JointState(name=["hip"], position=[0.75]), "position.hip"),
+    }
+    sensors = (
+        ImageSensor(),
+        AudioSensor(),
+        *(VectorSensor(name=name, fields=(field,)) for name, (_, field) in sent.items()),
+    )
+    policy = kit.toy_policy(tmp_path / "p.onnx", sensors)
+    publishers = {name: rig.node.create_publisher(type(message), name, 10) for name, (message, _) in sent.items()}
+    rig.start(policy=policy, record=tmp_path / "bag", **{f"sensors.{name}.source": name for name in sent})
+
+    def is_healthy():
+        for name, publisher in publishers.items():
+            publisher.publish(sent[name][0])
+        return [decision["faults"] for decision in rig.decisions[-3:]] == [""] * 3
+
+    kit.wait_until(is_healthy)
+    assert rig.transition("deactivate") and rig.transition("cleanup")
+    assert kit.casl("replay", policy, tmp_path / "bag", "--verify", "--dump-inputs", tmp_path / "i.npz")["ok"]
+    assert [np.load(tmp_path / "i.npz")[name][-1, 0] for name in sent] == [0.25, 0.5, 0.75]
+
+
+def test_a_hundred_lifecycle_cycles_leak_nothing(rig):
+    from rcl_interfaces.srv import DescribeParameters, ListParameters, SetParameters
+    from rclpy.parameter import Parameter
+
+    def set_speed(value):
+        change = Parameter("max_linear_speed", value=value).to_parameter_msg()
+        return rig.call(SetParameters, "casl/set_parameters", parameters=[change]).results[0]
+
+    def cycle(count):
+        for _ in range(count):
+            assert all(map(rig.transition, ("configure", "activate", "deactivate", "cleanup")))
+        return process.memory_info().rss, process.num_threads(), process.num_fds()
+
+    rig.start(autostart=False)
+    process = psutil.Process(rig.processes["agent"].pid)
+    assert "not configured" in rig.call(SetBool, "casl/enable", data=True).message
+    assert (set_speed(0.45).successful, set_speed(-1.0).successful) == (True, False)
+    warm, after = cycle(10), cycle(100)
+    assert after[0] - warm[0] < 8 << 20
+    assert after[1:] == warm[1:]
+    assert rig.transition("configure") and rig.transition("activate")
+    assert "clean up first" in set_speed(0.1).reason
+    rig.drive()
+    names = rig.call(ListParameters, "casl/list_parameters").result.names
+    described = rig.call(DescribeParameters, "casl/describe_parameters", names=names).descriptors
+    assert "sensors.camera.latency_s" in names
+    assert {each.name for each in described if not each.description} <= {"use_sim_time"}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"policy": "absent.onnx"}, "there is no policy at"),
+        ({"max_linear_sped": 0.1}, "did you mean max_linear_speed?"),
+        ({"commands.fly": [1, 0]}, "commands.fly is not an action"),
+        ({"source": "devices", "camera": "/dev/video99"}, "cannot be opened"),
+        ({"source": "sim", "camera": "/image_raw"}, "add source:=topics"),
+    ],
+    ids=str,
+)
+def test_a_mistake_ends_the_node_with_one_message(rig, parameters, message):
+    assert rig.spawn("agent", **parameters).wait(30) == 2
+    assert message in rig.logged
+    assert "Traceback" not in rig.logged
+
+
+def test_a_live_run_with_jitter_drops_and_a_reset_verifies(rig, tmp_path):
+    from std_srvs.srv import Trigger
+
+    random = np.random.default_rng(0)
+
+    def keeps():
+        time.sleep(random.uniform(0, 0.03))
+        rig.drivers.level = int(random.integers(20, 240))
+        return random.random() > 0.25
+
+    rig.drivers.keeps = keeps
+    rig.start(policy="mining", choice="sample", seed=9, record=tmp_path / "bag")
+    kit.wait_until(lambda: len(rig.decisions) > 25)
+    assert rig.call(Trigger, "casl/reset").success
+    kit.wait_until(lambda: len(rig.decisions) > 50)
+    rig.processes["agent"].send_signal(signal.SIGINT)
+    assert rig.processes["agent"].wait(10) == 0
+    result = kit.casl("replay", "mining", tmp_path / "bag", "--verify", "--trace", tmp_path / "t.csv")
+    rows = kit.rows(tmp_path / "t.csv")
+    assert (result["verdict"], result["lost"]) == ("no step differs", [])
+    assert all(rows[int(live["step"])]["action"] == live["action"] for live in rig.decisions)
+    assert any(row["reset"] == "1" for row in rows[25:])
+    changed = with_changed_frame(tmp_path / "bag", tmp_path / "changed.mcap", 37)
+    assert kit.casl("replay", "mining", changed, "--verify", code=1)["first_difference"]["step"] == 37
+
+
+def test_a_bag_plays_through_the_live_nodes(rig, toy, tmp_path):
+    rig.start(source="bag")
+    assert (
+        rig.spawn("player", policy=toy, source="bag", bag=footage.write_bag(tmp_path / "bag", "ros1", seconds=3)).wait(
+            40
+        )
+        == 0
+    )
+    actions = "".join(decision["action"][0] for decision in rig.decisions)
+    assert 27 <= len(actions) <= 31
+    assert "ssssgggg" in actions
+    assert not any(decision["faults"] for decision in rig.decisions[2:])
+    assert rig.commands == []
+
+
+def test_doctor_measures_topics(rig, tmp_path):
+    rig.drivers.fps = 5
+    topics = ("--topic", f"camera={rig.namespace}/image_raw", "--topic", f"microphone={rig.namespace}/audio")
+    findings = {
+        each["subject"]: each
+        for each in kit.casl("doctor", *topics, "--seconds", 1.5, cwd=tmp_path, code=1)["findings"]
+    }
+    assert "too slow" in findings["camera"]["text"]
+    assert (findings["microphone"]["level"], findings["ros"]["level"]) == ("ok", "ok")
+
+
+@pytest.mark.optional
+def test_ros2_launch_plays_mining(ros):
+    if not shutil.which("ros2"):
+        pytest.skip("ros2 is not on the path")
+    prefixes = os.pathsep.join([str(Path(os.sys.prefix)), os.environ.get("AMENT_PREFIX_PATH", "")])
+    command = ["ros2", "launch", "casl", "agent.launch.py", "episodes:=3"]
+    done = subprocess.run(
+        command, env=os.environ | {"AMENT_PREFIX_PATH": prefixes}, capture_output=True, text=True, timeout=90
+    )
+    assert "episode 3: return" in done.stdout
+    assert "ERROR" not in done.stdout
