@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tyro
-from tyro.conf import Positional, UseAppendAction, arg
+from tyro.conf import DisallowNone, Positional, UseAppendAction, arg
 
 from casl_runtime import console
 from casl_runtime.console import Flag
@@ -15,7 +15,7 @@ from casl_runtime.console import Flag
 
 @dataclass(kw_only=True)
 class Acting:
-    policy: Positional[str]
+    policy: Annotated[Positional[str], arg(metavar="POLICY")]
     """A policy.onnx, or the name of a bundled policy such as mining."""
     trace: Path | None = None
     """Write a CSV row for each step."""
@@ -63,7 +63,7 @@ class Run(Devices, Acting):
 class Replay(Acting):
     """Run a policy over a bag or a video file."""
 
-    recording: Positional[Path]
+    recording: Annotated[Positional[Path], arg(metavar="RECORDING")]
     """A ROS 1 or ROS 2 bag, or a video file."""
     topic: Annotated[UseAppendAction[list[str]], arg(metavar="SENSOR=TOPIC")] = field(default_factory=list)
     """Needed only if several topics fit."""
@@ -98,7 +98,7 @@ class Inspect:
 class Doctor(Devices):
     """Check the installation, ROS and the sensors, and say how to fix what is wrong."""
 
-    policy: Positional[str] = "mining"
+    policy: Annotated[Positional[str], arg(metavar="POLICY")] = "mining"
     """The policy whose needs the sensors must meet."""
     topic: Annotated[UseAppendAction[list[str]], arg(metavar="SENSOR=TOPIC")] = field(default_factory=list)
     """Measure ROS topics, and not devices."""
@@ -118,7 +118,10 @@ def main() -> None:
 
 def _dispatch() -> dict[str, Any]:
     arguments = tyro.cli(
-        Run | Replay | Inspect | Doctor, prog="casl", description="Run, replay and explain casl policies."
+        Run | Replay | Inspect | Doctor,
+        prog="casl",
+        description="Run, replay and explain casl policies.",
+        config=(DisallowNone,),
     )
     from casl_runtime import commands
 

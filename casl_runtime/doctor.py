@@ -114,8 +114,10 @@ def _ros() -> list[Finding]:
         os.environ.get(f"{name}_DEFAULT_PROFILES_FILE") for name in ("FASTRTPS", "FASTDDS")
     ):
         profile = f"{sys.prefix}/share/casl/launch/fastdds.xml"
-        fix = f"where the camera's driver starts, export FASTRTPS_DEFAULT_PROFILES_FILE={profile}"
-        findings.append(Finding("transport", "note", "Fast DDS's defaults delay frames over 500 KB", fix))
+        fix = f"where the camera's driver starts, export FAST{{DDS,RTPS}}_DEFAULT_PROFILES_FILE={profile}"
+        findings.append(
+            Finding("transport", "note", "a driver on Fast DDS's defaults can delay frames over 500 KB", fix)
+        )
     return findings
 
 

@@ -62,7 +62,11 @@ def platform_of(policy: Policy) -> str:
 
 
 def checksum(snapshot: Snapshot) -> int:
-    return zlib.crc32((snapshot.octets if isinstance(snapshot, Picture) else np.array(snapshot, "<f8")).data)
+    return zlib.crc32(_payload(snapshot).data)
+
+
+def _payload(snapshot: Snapshot) -> np.ndarray:
+    return snapshot.octets if isinstance(snapshot, Picture) else np.array(snapshot, "<f8")
 
 
 class Recorder(Observer):
@@ -101,7 +105,7 @@ class Recorder(Observer):
         for name, shot in moment.shots.items():
             if shot is not self._last_shots.get(name):
                 self._last_shots[name] = shot
-                size = (shot.original.octets if isinstance(shot.original, Picture) else shot.original).nbytes
+                size = _payload(shot.original).nbytes
                 if not self._wait and self._backlog + size > BACKLOG_BYTES:
                     self.frames_lost += 1
                     self._report("the disk is too slow, so frames are being left out of the recording")

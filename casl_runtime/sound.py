@@ -20,6 +20,8 @@ class Sound:
     rate_hz: int
 
     def __post_init__(self) -> None:
+        if self.samples.ndim != 2:
+            raise CaslError(f"sound is [sample, channel], not {self.samples.shape}; for mono, use samples[:, None]")
         check_format(self.rate_hz, self.samples.shape[1])
         if len(self.samples) > MAX_BLOCK_S * self.rate_hz:
             raise CaslError(f"one block of audio is longer than the limit of {MAX_BLOCK_S} s")

@@ -64,7 +64,7 @@ def nodes(context):
             exec_name=program,
             arguments=[program],
             ros_arguments=["--log-level", f"{logger(program)}:={given['log_level']}"],
-            namespace=given["namespace"],
+            namespace=given["namespace"] or None,
             parameters=[values] if values else [],
             remappings=[("cmd_vel", given["cmd_vel"])],
             output="screen",

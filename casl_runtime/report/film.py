@@ -51,7 +51,7 @@ class Film:
         self._container.close()
 
     def _compose(self, moment: Moment) -> np.ndarray:
-        canvas = np.zeros((self._video.height, self._video.width, 3), np.uint8)
+        canvas = np.full((self._video.height, self._video.width, 3), 40, np.uint8)
         for row, sensor in zip(np.split(canvas, len(canvas) // HEIGHT), self._cameras, strict=False):
             if (shot := moment.shots.get(sensor.name)) and isinstance(picture := shot.original, Picture):
                 aspect = picture.width / picture.height if picture.width else 4 / 3

@@ -177,7 +177,7 @@ function build() {
   film.onloadedmetadata = () => seek(current);
   byId("scrub").max = steps - 1;
   byId("scrub").oninput = (event) => seek(event.target.valueAsNumber);
-  byId("play").onclick = () => (film.paused ? film.play() : film.pause());
+  film.onclick = byId("play").onclick = () => (film.paused ? film.play() : film.pause());
   byId("whole").onclick = () => view(0, steps);
   const begins = (fault, i) => fault && fault !== series.fault[i - 1];
   byId("next-fault").disabled = !series.fault.some(begins);

@@ -65,7 +65,7 @@ class Video:
 
     def _open(self) -> av.container.InputContainer:
         try:
-            # A playlist is not a recording: it names other files, or addresses.
+            # A playlist can name addresses, which a replay must not fetch.
             return av.open(f"file:{self.path}", options={"protocol_whitelist": "file"}, metadata_errors="replace")
         except av.FFmpegError as error:
             raise CaslError(f"{self.path} is neither a bag nor a video that can be read ({error.strerror})") from error

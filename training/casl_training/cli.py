@@ -7,7 +7,7 @@ import shlex
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import tyro
 
@@ -20,9 +20,9 @@ from casl_training.settings import LearnerSettings, NetworkSettings, Settings
 class Train:
     """Train a policy on a simulated task, and write DIR/policy.onnx. Ctrl-C saves and exports."""
 
-    task: tyro.conf.Positional[str]
+    task: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="TASK")]
     """mining, door or door-random-key."""
-    out: Path | None = None
+    out: tyro.conf.DisallowNone[Path | None] = None
     """The folder for the policy, the checkpoint and the logs. By default, runs/TASK."""
     steps: int = Settings.model_fields["steps"].default
     """Agent steps to train for, over all worlds."""
