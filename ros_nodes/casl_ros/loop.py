@@ -43,7 +43,7 @@ class Loop:
         # A step is made as its frame is taken, so the deep queues, which hold sound, go first.
         due = [subscription for subscription in subscriptions if subscription.handle.pointer in ready]
         for subscription in sorted(due, key=lambda each: -each.qos_profile.depth):
-            messages = []
+            messages: list[Any] = []
             while len(messages) < subscription.qos_profile.depth and (
                 taken := subscription.handle.take_message(subscription.msg_type, subscription.raw)
             ):

@@ -14,7 +14,7 @@ from casl_ros.loop import Loop
 from casl_ros.settings import InputSettings
 from casl_runtime.agent import Agent
 from casl_runtime.contract import SECOND
-from casl_runtime.doctor import Measurement
+from casl_runtime.measurement import Measurement
 from casl_runtime.policy import Policy
 from casl_runtime.process import StopRequest
 from casl_runtime.sources.devices import steady_ns
