@@ -202,7 +202,8 @@ def measure(case, size, seconds, policy):
 def main():
     arguments = common.arguments(__doc__, seconds=15.0, rounds=1, only="")
     if not os.environ.get("CASL_ISOLATED"):
-        common.install("librosa")
+        if any(arguments.only in case for case in CASES if "plain" in case):
+            common.install("librosa")
         script = 'ip link set lo up multicast on && ip route add 224.0.0.0/4 dev lo && exec "$@"'
         command = ["unshare", "--map-root-user", "--net", "sh", "-c", script, "sh", sys.executable, *sys.argv]
         os.execvpe(command[0], command, os.environ | {"CASL_ISOLATED": "1"})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from casl_runtime.errors import CaslError
 from casl_runtime.messages.encode import RUN_TOPIC
 from casl_runtime.policy import Policy
 from casl_runtime.readings import Reading, SensorSettings
-from casl_runtime.sources import bagged
+from casl_runtime.sources import bagged, retime
 
 
 class Recording:
@@ -53,8 +54,15 @@ class Recording:
             if topics:
                 raise CaslError(f"{self.path} is a video file, which has no topics; leave out --topic")
             return self.source.readings(policy, muted, from_ns)
-        sensors = bagged.BagSensors(self.source, policy, muted, topics or {}, audio_rate_hz, audio_channels)
+        open_sensors = partial(
+            bagged.BagSensors, self.source, policy, muted, topics or {}, audio_rate_hz, audio_channels
+        )
+        sensors = open_sensors()
         self.topics = sensors.topics
+        leader = min(self.topics, key=lambda name: policy.sensor(name).kind != "image", default=None)
+        if leader and not self.is_casls and (pace := retime.pace(open_sensors().readings(0), leader)):
+            self.duration_ns = round(max(self.source.duration_ns, 1) * pace)  # an estimate, for progress bars
+            return retime.retimed(sensors.readings(0), leader, self.start_ns)
         return sensors.readings(from_ns)
 
 
@@ -79,7 +87,7 @@ class Replay:
         seed: int = 0,
     ) -> None:
         self.recording = opened = Recording(recording)
-        check_range(start_s, end_s, opened)
+        check_range(start_s, end_s)
         if opened.is_casls:  # its stamps are already on one timeline
             sensors = dict.fromkeys(policy.contract.by_name, SensorSettings(time="header")) | dict(sensors or {})
         self.agent = Agent(
@@ -94,6 +102,10 @@ class Replay:
         self._readings = opened.readings(
             policy.contract, muted, topics, audio_rate_hz, audio_channels, max(from_ns - self.LEAD_NS, 0)
         )
+        if start_s * SECOND > opened.duration_ns > 0:
+            raise CaslError(
+                f"--start {start_s:g} is past the end of the recording ({opened.duration_ns / SECOND:.1f} s)"
+            )
 
     def __iter__(self) -> Iterator[Step]:
         for reading in self._readings:
@@ -113,10 +125,6 @@ class Replay:
         return {"topics": self.recording.topics, "lost": [*self.recording.losses, *dropped]}
 
 
-def check_range(start_s: float, end_s: float | None, recording: Recording) -> None:
+def check_range(start_s: float, end_s: float | None) -> None:
     if not 0 <= start_s < (1e9 if end_s is None else end_s) <= 1e9:
         raise CaslError("--start and --end are seconds from the start of the recording, with the start first")
-    if recording.duration_ns and start_s * SECOND > recording.duration_ns:
-        raise CaslError(
-            f"--start {start_s:g} is past the end of the recording ({recording.duration_ns / SECOND:.1f} s)"
-        )

@@ -41,7 +41,7 @@ class Verification:
         end_s: float | None = None,
     ) -> None:
         self.recording = opened = Recording(recording)
-        check_range(0, end_s, opened)
+        check_range(0, end_s)
         if not opened.is_casls or (first := opened.source.first(RUN_TOPIC)) is None:
             raise CaslError(f"{opened.path} holds no casl run to verify; make one with --record, or leave out --verify")
         self._run = run = read_run(first, opened.path)

@@ -72,6 +72,15 @@ def test_lossless_frames_and_other_chunks_of_sound_give_the_same_trace(policy, e
         assert trace(Replay(policy, footage.write_video(tmp_path / f"{block}.mkv", block=block))) == expected
 
 
+@pytest.mark.parametrize("slowness", [3, 0.02, 0])
+def test_a_bag_that_was_not_logged_in_real_time_keeps_to_its_stamps(policy, expected, tmp_path, slowness):
+    def entries(messages):
+        for index, (time_ns, topic, message) in enumerate(footage.entries(messages)):
+            yield T0 + 10**17 + round((time_ns - T0) * slowness) + index, topic, message
+
+    assert trace(Replay(policy, footage.write_bag(tmp_path / "bag", "mcap", entries))) == expected
+
+
 def write_mcap(path, entries, **options):
     messages, channels = footage.Messages(), {}
     with path.open("wb") as file:

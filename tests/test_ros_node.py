@@ -1,7 +1,9 @@
+import json
 import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -233,10 +235,22 @@ def test_doctor_measures_topics(rig, tmp_path):
 
 
 @pytest.mark.optional
+@pytest.mark.parametrize("case", ["default driver", "echo"])
+def test_large_frames_get_through_our_transports(ros, case):
+    """The other tests' limit to localhost replaces the transports, so this one runs in a network of its own."""
+    if subprocess.run("unshare --map-root-user --net ip link set lo up", shell=True).returncode:
+        pytest.skip("a network namespace cannot be made here")
+    script = Path(__file__).parents[1] / "benchmarks" / "ros_latency.py"
+    done = kit.command("python", script, "--json", "--seconds", 1, "--only", case)
+    assert "XMLPARSER" not in done.stderr + done.stdout
+    assert all(row["lost"] < 15 for rows in json.loads(done.stdout)["latency_ms"].values() for row in rows.values())
+
+
+@pytest.mark.optional
 def test_ros2_launch_plays_mining(ros):
     if not shutil.which("ros2"):
         pytest.skip("ros2 is not on the path")
-    prefixes = os.pathsep.join([str(Path(os.sys.prefix)), os.environ.get("AMENT_PREFIX_PATH", "")])
+    prefixes = os.pathsep.join([sys.prefix, os.environ.get("AMENT_PREFIX_PATH", "")])
     command = ["ros2", "launch", "casl", "agent.launch.py", "episodes:=3"]
     done = subprocess.run(
         command, env=os.environ | {"AMENT_PREFIX_PATH": prefixes}, capture_output=True, text=True, timeout=90
