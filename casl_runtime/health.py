@@ -60,6 +60,9 @@ class Health:
 
     def drop(self, problem: str) -> None:
         self.dropped += 1
+        if not self._is_malformed and self._last_shot and self._examined_ns and self._delivery.last_ns:
+            # The frames since the last step were taken on trust, and may have been malformed too.
+            self._delivery.last_ns = max(self._examined_ns, self._delivery.last_ns - STALE_NS // 3)
         self.problem, self._is_malformed = problem, True
 
     def saw(self, shot: Shot, time_ns: int) -> None:

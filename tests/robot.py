@@ -127,6 +127,7 @@ class Rig:
     def drive(self):
         """Enable the agent, and wait until the base is at full speed with the watchdog on guard."""
         kit.wait_until(lambda: self.node.count_publishers(f"{self.namespace}/cmd_vel") >= 2)
+        time.sleep(0.8)  # as two processes first meet, Fast DDS can go deaf for long enough to trip the watchdog
         began = time.monotonic()
         kit.wait_until(lambda: self.call(SetBool, "casl/enable", data=True).success)
         kit.wait_until(lambda: [command for _, command in self.since(began)[-5:]] == [kit.GO] * 5)

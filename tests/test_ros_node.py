@@ -209,17 +209,14 @@ def test_a_live_run_with_jitter_drops_and_a_reset_verifies(rig, tmp_path):
 
 
 def test_a_bag_plays_through_the_live_nodes(rig, toy, tmp_path):
-    rig.start(source="bag")
-    assert (
-        rig.spawn("player", policy=toy, source="bag", bag=footage.write_bag(tmp_path / "bag", "ros1", seconds=3)).wait(
-            40
-        )
-        == 0
-    )
-    actions = "".join(decision["action"][0] for decision in rig.decisions)
-    assert 27 <= len(actions) <= 31
-    assert "ssssgggg" in actions
-    assert not any(decision["faults"] for decision in rig.decisions[2:])
+    bag = footage.write_bag(tmp_path / "bag", "ros1", seconds=3)
+    rig.start(source="bag", trace=tmp_path / "t.csv")
+    kit.wait_until(lambda: rig.status("agent"))
+    assert rig.spawn("player", policy=toy, source="bag", bag=bag).wait(40) == 0
+    rows = kit.rows(tmp_path / "t.csv")
+    assert 27 <= len(rows) <= 31
+    assert "ssssgggg" in "".join(row["action"][0] for row in rows)
+    assert not any(row["faults"] for row in rows[2:])
     assert rig.commands == []
 
 
