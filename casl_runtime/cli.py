@@ -50,7 +50,7 @@ class Run(Devices, Acting):
     """Run a policy on a simulator, or on a camera and a microphone. It commands no robot."""
 
     sim: Annotated[str | None, arg(metavar="TASK")] = None
-    """Play this task: mining, door or door-random-key."""
+    """Play this task: mining, door, door-random-key or atari:GAME."""
     episodes: int | None = None
     """With --sim, stop after this many. By default, 10, unless --seconds is given."""
     fast: Flag = False

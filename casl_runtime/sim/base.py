@@ -18,15 +18,22 @@ class Outcome(NamedTuple):
     terminated: np.ndarray  # the task ended the episode
     truncated: np.ndarray  # the time limit did
     success: np.ndarray
+    lost_life: np.ndarray | bool = False  # in a game that goes on with the next
 
 
 class Simulator(ABC):
     interface: Interface
-    max_reward: float  # the size of the largest reward, which learners scale by
+    max_reward: float  # the size of the largest reward, which learners scale by and clip to
+    has_success = True  # as opposed to only a score
+    is_slow = False  # stepping it costs more than a trip to another process
 
     def __init__(self, worlds: int, seed: int | np.random.Generator) -> None:
         self.worlds = worlds
         self.random = np.random.default_rng(seed)
+
+    def reseed(self, random: np.random.Generator) -> None:
+        """Draw all further luck from `random`. A restart must follow."""
+        self.random = random
 
     @abstractmethod
     def restart(self, rows: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""The two gridworlds of the CASL paper: mining and the door puzzle. docs/tasks.md has their rules."""
+"""The two gridworlds of the CASL paper: mining and the door puzzle. docs/training.md has their rules."""
 
 from __future__ import annotations
 
@@ -53,7 +53,6 @@ NOISE, GOLD, IRON, JINGLE = range(4)
 _PARTIALS_HZ = np.array([[0, 0], [1320, 2640], [440, 880], [1980, 3300]])
 _ANGLES = 2 * np.pi * _PARTIALS_HZ[..., None] * np.arange(MICROPHONE.samples) / MICROPHONE.rate_hz
 _WAVES = np.concatenate([np.sin(_ANGLES), np.cos(_ANGLES)], axis=1).astype(np.float32)  # [sound, 4, sample]
-_WAVES[NOISE] = 0
 
 
 def _interface(first_move: int) -> Interface:
@@ -82,7 +81,7 @@ class Gridworld(Simulator):
         self._furnish(rows)
 
     def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
-        heard = np.where(AUDIBLE[self.agent[rows], self.source[rows]], self.sound[rows], NOISE)
+        heard = np.where(self.is_in_earshot, self.sound, NOISE)[rows]
         return {CAMERA.name: _draw(self.board[rows], self.agent[rows]), MICROPHONE.name: self._play(heard)}
 
     def _play(self, sounds: np.ndarray) -> np.ndarray:
@@ -90,13 +89,19 @@ class Gridworld(Simulator):
         draws = self.random.random((len(sounds), 4), np.float32)
         phases, loudness, hiss = 2 * np.pi * draws[:, :2], 0.05 + 0.25 * draws[:, 2:3], 0.01 + 0.09 * draws[:, 3:]
         mix = loudness * np.concatenate([np.cos(phases), np.sin(phases)], axis=1)
-        wave = (2 * self.random.random((len(sounds), MICROPHONE.samples), np.float32) - 1) * hiss
-        wave += np.einsum("wp,wps->ws", mix, _WAVES[sounds])
-        return (wave * 32767).astype(np.int16)[..., None]
+        # Random bits are uniform noise already, at a quarter of the price of drawing each sample.
+        wave = self.random.bit_generator.random_raw((len(sounds), MICROPHONE.samples // 4)).view(np.int16) * hiss
+        heard = np.flatnonzero(sounds != NOISE)
+        wave[heard] += (32767 * mix[heard, None] @ _WAVES[sounds[heard]])[:, 0]
+        return wave.astype(np.int16)[..., None]
 
     def _outcome(self, reward: np.ndarray, terminated: np.ndarray) -> Outcome:
         self.steps += 1
         return Outcome(reward.astype(np.float32), terminated, (self.steps >= MAX_STEPS) & ~terminated, reward > 0)
+
+    @property
+    def is_in_earshot(self) -> np.ndarray:
+        return AUDIBLE[self.agent, self.source]
 
     @property
     def _underfoot(self) -> np.ndarray:

@@ -27,12 +27,13 @@ class GymEnv(gymnasium.Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        self._world.random = self.np_random
+        if seed is not None or self._world.random is not self.np_random:
+            self._world.reseed(self.np_random)
         self._world.restart(np.arange(1))
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        reward, terminated, truncated, success = (value.item() for value in self._world.advance(np.array([action])))
+        reward, terminated, truncated, success = (value.item() for value in self._world.advance(np.array([action]))[:4])
         return self._observe(), reward, terminated, truncated, {"is_success": success}
 
     def _observe(self) -> Observation:

@@ -18,7 +18,7 @@ from casl_runtime.sound import Sound
 
 class Episode(NamedTuple):
     total_reward: float
-    success: bool
+    success: bool | None  # None in a task that has only a score
     steps: int
 
 
@@ -72,17 +72,17 @@ class Simulation:
         self._steps += 1
         if not (outcome.terminated[0] or outcome.truncated[0]):
             return None
-        episode = Episode(self._reward, outcome.success.item(), self._steps)
+        episode = Episode(self._reward, outcome.success.item() if self._world.has_success else None, self._steps)
         self._world.restart(np.arange(1))
         self._reward, self._steps = 0.0, 0
         self.episodes += 1
         self._total_reward += episode.total_reward
-        self._successes += episode.success
+        self._successes += bool(episode.success)
         return episode
 
     def summary(self) -> dict[str, Any]:
         return {
             "episodes": self.episodes,
             "mean_return": self._total_reward / self.episodes if self.episodes else None,
-            "success_rate": self._successes / self.episodes if self.episodes else None,
+            "success_rate": self._successes / self.episodes if self.episodes and self._world.has_success else None,
         }

@@ -73,9 +73,10 @@ class Simulator(Node):
         if message.header.stamp.sec * SECOND + message.header.stamp.nanosec != self._world.time_ns:
             return
         if episode := self._world.act(message.status[0].message):
+            verdict = {True: ", success", False: ", failure", None: ""}[episode.success]
             self.get_logger().info(
-                f"episode {self._world.episodes}: return {episode.total_reward:g} in {episode.steps} steps,"
-                f" {'success' if episode.success else 'failure'}; mean {self._world.summary()['mean_return']:.2f}"
+                f"episode {self._world.episodes}: return {episode.total_reward:g} in {episode.steps} steps"
+                f"{verdict}; mean {self._world.summary()['mean_return']:.2f}"
             )
         self._observe()
         self._due = 0.0 if self._is_fast else self._sent + 1 / self._world.interface.rate_hz
