@@ -1,5 +1,6 @@
 """The maths, against numbers worked by hand."""
 
+import itertools
 import math
 
 import numpy as np
@@ -8,16 +9,20 @@ import torch
 
 import kit
 from casl_runtime import sim
-from casl_runtime.contract import AudioSensor
+from casl_runtime.contract import AudioSensor, ImageSensor
 from casl_runtime.sound import to_float
+from casl_training import presets
 from casl_training.attention import Attention
-from casl_training.encoders import LogMel
-from casl_training.learner import entropy, lambda_returns, termination_loss
+from casl_training.encoders import Encoder
+from casl_training.hearing import LogMel, StretchedCepstra
+from casl_training.learner import entropy, lambda_returns, make_learner, termination_loss
 from casl_training.memory import Lstm
-from casl_training.network import Network, Step
+from casl_training.muon import evened
+from casl_training.network import Network
 from casl_training.options import Choice, Heads, Options, pick
-from casl_training.rollout import Actor, Experience, arrival_value
+from casl_training.rollout import Experience, arrival_value
 from casl_training.settings import LearnerSettings, NetworkSettings
+from tasks import rollouts
 
 T = torch.tensor
 
@@ -32,11 +37,11 @@ def assign(layer, weight, bias):
 
 @pytest.mark.parametrize(("fusion", "fused"), [("concatenate", [0.7159, 0.5682]), ("sum", [1.2841])])
 def test_attention(fusion, fused):
-    attention = Attention(2, NetworkSettings(width=1, memory_width=1, fusion=fusion))
+    attention = Attention([1, 1], NetworkSettings(memory_width=1, fusion=fusion))
     assign(attention.score[0], [[0.5, -0.25, 1.0]], [0.2])
     assign(attention.score[2], [[1.0], [-1.0]], [0.0, 0.0])
     # z = tanh(0.5 * 1 - 0.25 * 2 + 1 * 0.3 + 0.2) = 0.46212, and softmax(z, -z) = (0.7159, 0.2841).
-    weighted, weights = attention(T([[[1.0], [2.0]]]), T([[0.3]]))
+    weighted, weights = attention(T([[1.0, 2.0]]), T([[0.3]]))
     assert_close(weights, [[0.7159, 0.2841]], 1e-4)
     assert_close(attention.fuse(weighted), [fused], 1e-4)
     assert_close(entropy(weights), 0.5968, 1e-4)
@@ -94,9 +99,7 @@ def test_what_a_state_is_worth_on_arrival():
     _, outputs = heads([1.0, 3.0], [0.25, 0.6])
     assert_close(outputs.state_value, [2.9])  # 0.05 * 1 + 0.95 * 3
     for switched, expected in ((False, 1.0), (True, 2.8)):
-        assert_close(
-            arrival_value(Step(Choice(T([0]), T([switched]), None, None), outputs, None, None), 0.1), [expected]
-        )
+        assert_close(arrival_value(Choice(T([0]), T([switched]), None, None), outputs, 0.1), [expected])
 
 
 @pytest.mark.parametrize(
@@ -118,7 +121,7 @@ def test_returns(decay, expected):
     # The option ends on arriving at step 1, the episode after step 2, and the rollout after step 3.
     # With decay 0.5: G1 = 1 + 0.9 (0.5 * 2 + 0.5 * 1) = 2.35, and G0 = 1 + 0.9 (0.5 * 2 + 0.5 (2.35 - 0.1)).
     columns = {
-        "reset": [True, False, False, True],
+        "is_last": [False, False, True, False],
         "switched": [False, True, False, False],
         "reward": [1.0, 1, 1, 2],
         "future": [2.0, 2, 0, 4],
@@ -134,20 +137,20 @@ def test_a_time_limit_keeps_its_value_and_a_true_end_has_none():
     torch.manual_seed(0)
     worlds = sim.make("mining", 32)
     network = Network(worlds.interface, NetworkSettings(options=1))
-    assign(network.options.heads, [[0.0] * 128] * 7, [0.7] + [0.0] * 6)
-    played = Actor(network, worlds, 0.0).play(40).experience
+    assign(network.options.heads, [[0.0] * 64] * 7, [0.7] + [0.0] * 6)
+    played = next(rollouts(network, worlds, rollout_steps=40)).experience
     ended, took_tool = played.reset[1:], played.reward[:-1].abs() == 1
     assert (ended & ~took_tool).any()
     assert_close(played.future[:-1], torch.where(took_tool, 0, 0.7))
 
 
-def test_learning_sees_the_same_steps_as_the_rollout_did():
+@pytest.mark.parametrize("settings", [{}, {"memory": "none"}, {"fused_width": 8, "encoder": "strided"}], ids=str)
+def test_learning_sees_the_same_steps_as_the_rollout_did(settings):
     torch.manual_seed(0)
     worlds = sim.make("mining", 8)
-    network = Network(worlds.interface, NetworkSettings())
+    network = Network(worlds.interface, NetworkSettings(**settings))
     torch.nn.init.normal_(network.options.heads.weight)
-    actor = Actor(network, worlds, 0.0)
-    first, rollout = actor.play(12), actor.play(12)
+    first, rollout = itertools.islice(rollouts(network, worlds, rollout_steps=12), 2)
     played = rollout.experience
     outputs: Heads = network.unroll(rollout.readings, rollout.first_state, played.reset)[0]
     assert played.reset.any()
@@ -161,5 +164,63 @@ def test_log_mel_is_the_fourier_transform_on_the_mel_scale():
     layer = LogMel(AudioSensor(), 32)
     picture = layer(T(sound[None]))[0, ..., 0].numpy()
     power = np.abs(np.fft.rfft(sound[-256:, 0] * np.hanning(257)[:-1])[:-1]) ** 2
-    assert_close(picture[-1], np.log(power @ layer.bands[:128].numpy() + 1e-4) / 4, 1e-2)
+    assert_close(picture[-1], np.log(power @ layer.bands[:256:2].numpy() + 1e-4) / 4, 1e-2)
     assert picture[-1].argmax() == round(33 * math.log(1 + 2000 / 700) / math.log(1 + 8000 / 700)) - 1
+
+
+def test_mfccs_are_the_cosine_transform_stretched():
+    bands = torch.cos(3 * math.pi * (torch.arange(32) + 0.5) / 32).expand(1, 11, 32)[..., None]
+    picture = StretchedCepstra(32)(bands)[0, ..., 0]
+    assert picture.shape == (84, 84)
+    assert picture[0].argmax() == int(3.5 * 84 / 13)
+    assert_close(picture.max(), 4, 0.1)  # 32 / 2 * sqrt(2 / 32)
+
+
+def test_the_paper_encoder_is_three_plain_convolutions_however_the_batch_is_cut():
+    encoder = Encoder(ImageSensor(), NetworkSettings(encoder="paper", width=0))
+    pictures = torch.randint(256, (encoder.piece + 2, 84, 84, 1), dtype=torch.uint8)
+    plain = pictures.permute(0, 3, 1, 2) / 255
+    for layer in encoder.convolutions:
+        plain = torch.conv2d(plain, layer.weight.reshape(32, -1, 3, 3), layer.bias, stride=2, padding=1).relu()
+    assert encoder.width == 3872
+    torch.testing.assert_close(encoder(encoder.prepare(pictures)), plain.permute(0, 2, 3, 1).flatten(1))
+
+
+def test_what_never_moves_is_taken_out_of_a_games_picture():
+    encoder = Encoder(ImageSensor(), NetworkSettings(encoder="strided"))
+    pictures = torch.stack([torch.full((84, 84, 1), level, dtype=torch.uint8) for level in (51, 153)])
+    for picture in pictures:
+        encoder.track(encoder.prepare(picture[None]))
+    assert_close(encoder.prepare(pictures).mean(dim=(1, 2, 3)), [-0.8, 0.8])  # 4 * (0.2 - 0.4), and 4 * (0.6 - 0.4)
+
+
+@pytest.mark.parametrize("shape", [(20, 300), (300, 20), (64, 64)])
+def test_muon_keeps_the_directions_and_evens_out_the_sizes(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    sizes = 1e-3 * torch.logspace(0, -1.3, min(shape))
+    turned = left.T @ evened(left * sizes @ right) @ right.T
+    assert_close(turned - turned.diag().diag(), 0, 1e-3)
+    assert 0.6 < turned.diag().min() < turned.diag().max() < 1.25
+    assert not evened(torch.zeros(shape)).any()
+
+
+def test_a2oc_by_hand():
+    network = Network(sim.make("door").interface, NetworkSettings(memory_width=1))
+    assign(network.options.heads, [[0.0]] * 12, [1.0, 3.0] + [0.0] * 10)  # Q = (1, 3), and every policy is even
+    settings = presets.applied(presets.defaults("door"), "a2oc").learner
+    settings = settings.model_copy(update={"worlds": 1, "rollout_steps": 3, "discount": 0.5, "learning_rate": 1e-9})
+    rollout = next(rollouts(network, sim.make("door"), rollout_steps=3))
+    columns = {
+        "is_last": [False, False, False],
+        "switched": [False, False, True],
+        "option": [0, 0, 1],
+        "reward": [1.0, 2, 4],
+        "future": [1.0, 2.8, 3],
+    }
+    played = rollout.experience._replace(**{name: T(values)[:, None] for name, values in columns.items()})
+    figures = make_learner(network, settings).update(rollout._replace(experience=played), remaining=0.1)
+    # The return is cut where the option ended: G = (1 + 0.5 * 3.4, 2 + 0.5 * 2.8, 4 + 0.5 * 3), less Q: 1.7, 2.4, 2.5.
+    assert_close(figures["loss/value"], 0.5 * (1.7**2 + 2.4**2 + 2.5**2) / 3)
+    assert_close(figures["loss/policy"], math.log(4) * (1.7 + 2.4 + 2.5) / 3)
+    assert_close(figures["loss/entropy"], -0.01 * math.log(4))

@@ -13,70 +13,47 @@ import torch
 import kit
 from casl_runtime import sim
 from casl_runtime.api import CaslError, Policy
-from casl_runtime.contract import AudioSensor, DiscreteActions, ImageSensor, Interface, VectorSensor
-from casl_runtime.sim.base import Outcome, Simulator
-from casl_training import checkpoint, export
-from casl_training.learner import Learner
+from casl_training import checkpoint, export, presets
+from casl_training.learner import make_learner
 from casl_training.network import Network
-from casl_training.rollout import Actor, tensors
+from casl_training.rollout import tensors
 from casl_training.settings import LearnerSettings, NetworkSettings, Settings
+from tasks import Echo, rollouts
 
+ALONE = ("--machine.workers", 0)
 SMALL = ("--learner.worlds", 8, "--network.width", 16, "--network.memory-width", 16)
 
 
-class Echo(Simulator):
-    """A low or a high note is heard once, and must be named three steps later. It takes ears and memory."""
-
-    sensors = (
-        ImageSensor(height=20, width=30, channels=3),
-        AudioSensor(samples=512),
-        VectorSensor(name="keys", fields=("a", "b")),
-    )
-    interface = Interface(sensors=sensors, actions=DiscreteActions(names=("low", "high")))
-    max_reward = 1.0
-    notes = np.stack([kit.tone(pitch, 0.032, 16_000) for pitch in (500, 3000)])
-
-    def __init__(self, worlds, seed):
-        super().__init__(worlds, seed)
-        self.note, self.age = np.zeros((2, worlds), int)
-        self.restart(np.arange(worlds))
-
-    def restart(self, rows):
-        self.note[rows], self.age[rows] = self.random.integers(2, size=len(rows)), 0
-
-    def observe(self, rows=slice(None)):
-        sound = self.notes[self.note[rows]] * (self.age[rows] == 0)[:, None, None]
-        return {
-            "camera": self.random.integers(0, 30, (len(sound), 20, 30, 3), np.uint8),
-            "microphone": sound,
-            "keys": np.ones((len(sound), 2), np.float32),
-        }
-
-    def advance(self, actions):
-        self.age += 1
-        is_over = self.age == 4
-        is_right = is_over & (actions == self.note)
-        return Outcome(is_right.astype(np.float32), is_over, np.zeros_like(is_over), is_right)
-
-
-def test_it_learns_a_task_that_needs_hearing_and_memory():
+@pytest.mark.parametrize(
+    ("preset", "changes", "updates", "least", "most"),
+    [
+        ("casl", {}, 60, 0.95, 1),
+        ("casl", {"optimiser": "adam", "learning_rate": 5e-3}, 120, 0.95, 1),
+        ("a2oc", {"learning_rate": 1e-2}, 200, 0.95, 1),
+        ("v-a-ff", {}, 60, 0.35, 0.65),
+    ],
+    ids=["muon", "adam", "a2oc", "no memory"],
+)
+def test_it_learns_a_task_that_needs_hearing_and_memory(preset, changes, updates, least, most):
     torch.manual_seed(0)
-    network = Network(Echo.interface, NetworkSettings(width=16, memory_width=16))
-    settings = LearnerSettings(worlds=32, rollout_steps=8, learning_rate=5e-3)
-    actor, learner = Actor(network, Echo(32, 0), settings.deliberation_cost), Learner(network, settings)
-    for update in range(120):
-        learner.update(actor.play(8), 1 - update / 120)
-    assert np.mean([success for _, success in actor.play(32).episodes]) > 0.95
+    small = {"network": {"width": 16, "memory_width": 16}, "learner": {"worlds": 32, "rollout_steps": 8} | changes}
+    settings = presets.changed(presets.applied(Settings(task="echo"), preset), small)
+    network = Network(Echo.interface, settings.network)
+    played, learner = rollouts(network, Echo(32, 0), rollout_steps=8), make_learner(network, settings.learner)
+    for update in range(updates):
+        learner.update(next(played), 1 - update / updates)
+    assert least < np.mean([success for _ in range(4) for _, success in next(played).episodes]) <= most
 
 
 @pytest.mark.parametrize(
     ("world", "settings"),
     [
         (sim.make("mining"), {}),
-        (sim.make("door"), {"encoder": "paper", "fusion": "sum", "options": 3}),
-        (Echo(1, 0), {"attention": False, "options": 1}),
+        (sim.make("door"), {"encoder": "paper", "sound": "mfcc", "width": 0, "fusion": "sum", "fused_width": 8}),
+        (Echo(1, 0), {"encoder": "residual", "attention": False, "options": 1}),
+        (Echo(1, 0), {"encoder": "strided", "sensors": ("keys", "camera"), "memory": "none", "options": 3}),
     ],
-    ids=["default", "paper", "three sensors"],
+    ids=["default", "paper", "three sensors", "two of three, and no memory"],
 )
 def test_onnx_matches_pytorch_over_a_thousand_steps_with_resets(tmp_path, world, settings):
     torch.manual_seed(0)
@@ -85,7 +62,7 @@ def test_onnx_matches_pytorch_over_a_thousand_steps_with_resets(tmp_path, world,
     assert export.export(network, tmp_path / "p.onnx", {}, world) < 1e-4
     assert list(tmp_path.iterdir()) == [tmp_path / "p.onnx"]
     with torch.no_grad():
-        network.memory.gates.bias += 0.02
+        list(network.memory.parameters())[-1].add_(0.02)
     assert export.disagreement(network, Policy(tmp_path / "p.onnx"), world, 50) > export.TOLERANCE
 
 
@@ -126,9 +103,10 @@ def test_ctrl_c_saves_and_exports_and_resume_carries_on(tmp_path):
         "--json",
         *SMALL,
     ]
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(list(map(str, command)), **pipes, start_new_session=True) as process:
         assert b"steps: return" in process.stderr.readline()
-        process.send_signal(signal.SIGINT)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does, to the player too
         first = json.loads(process.communicate(timeout=120)[0])
     assert first["interrupted"]
     assert Policy(tmp_path).contract.origin["steps"] == first["steps"]
@@ -137,7 +115,7 @@ def test_ctrl_c_saves_and_exports_and_resume_carries_on(tmp_path):
 
     assert "add --resume" in kit.refusal("door", "--out", tmp_path, program="casl-train")
     assert "another task" in kit.refusal("mining", "--out", tmp_path, "--resume", program="casl-train")
-    kit.command("casl-train", "door", "--out", tmp_path, "--resume", "--steps", first["steps"] + 256)
+    kit.command("casl-train", "door", "--out", tmp_path, "--resume", "--steps", first["steps"] + 256, *ALONE)
     saved = checkpoint.Checkpoint.read(tmp_path)
     assert (saved.progress.steps, saved.progress.settings.seed) == (first["steps"] + 256, 3)
     assert saved.tensors["optimiser/options.heads.bias/step"] == saved.progress.steps / 128 * 8  # Adam went on counting
@@ -147,8 +125,8 @@ def test_a_checkpoint_restores_the_learner_exactly(tmp_path):
     settings = Settings(
         task="echo", network=NetworkSettings(width=8, memory_width=8), learner=LearnerSettings(worlds=4)
     )
-    one, other = (Learner(Network(Echo.interface, settings.network), settings.learner) for _ in range(2))
-    rollout = Actor(one.network, Echo(4, 0), 0.0).play(8)
+    one, other = (make_learner(Network(Echo.interface, settings.network), settings.learner) for _ in range(2))
+    rollout = next(rollouts(one.network, Echo(4, 0)))
     one.update(rollout, 1.0)
     checkpoint.save(tmp_path, checkpoint.Progress(settings=settings, command=""), one)
     checkpoint.Checkpoint.read(tmp_path).restore(other)

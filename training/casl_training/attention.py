@@ -5,27 +5,35 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from casl_runtime.errors import CaslError
 from casl_training.settings import NetworkSettings
 
 
 class Attention(nn.Module):
-    def __init__(self, sensors: int, settings: NetworkSettings) -> None:
-        super().__init__()
-        self.sums = settings.fusion == "sum"
-        self.width = settings.width * (1 if self.sums else sensors)
-        self.score = None
-        if settings.attention and sensors > 1:
-            # One Linear over [x_1, ..., x_M, h] is eq. 4's sum of one Linear per input.
-            inputs, units = sensors * settings.width + settings.memory_width, settings.memory_width
-            self.score = nn.Sequential(nn.Linear(inputs, units), nn.Tanh(), nn.Linear(units, sensors))
+    """It works on senses: every sensor's features side by side, as [batch, sum of widths]."""
 
-    def forward(self, senses: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """[batch, sensor, width] and the memory's last output -> the weighted senses and the weights."""
+    spans: Tensor  # [sensor, feature]: 1 where the feature is that sensor's
+
+    def __init__(self, widths: list[int], settings: NetworkSettings) -> None:
+        super().__init__()
+        self.sums, self.sensors = settings.fusion == "sum", len(widths)
+        if self.sums and len(set(widths)) > 1:
+            raise CaslError(f"features of widths {widths} cannot be summed; set --network.width, or concatenate them")
+        self.width = widths[0] if self.sums else sum(widths)
+        self.register_buffer("spans", torch.block_diag(*map(torch.ones, widths)), persistent=False)
+        self.score = None
+        if settings.attention and self.sensors > 1:
+            # One Linear over [x_1, ..., x_M, h] is eq. 4's sum of one Linear per input.
+            units = settings.memory_width
+            inputs = sum(widths) + (0 if settings.memory == "none" else units)
+            self.score = nn.Sequential(nn.Linear(inputs, units), nn.Tanh(), nn.Linear(units, self.sensors))
+
+    def forward(self, senses: Tensor, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The senses and the memory's last output, if any -> the weighted senses, and the weights."""
         if self.score is None:
-            weights = torch.full_like(senses[..., 0], 1 / senses.shape[1])
-        else:
-            weights = self.score(torch.cat([senses.flatten(1), hidden], dim=1)).softmax(dim=1)
-        return senses * weights[..., None], weights
+            return senses / self.sensors, senses.new_full((*senses.shape[:-1], self.sensors), 1 / self.sensors)
+        weights = self.score(senses if hidden is None else torch.cat([senses, hidden], dim=-1)).softmax(dim=-1)
+        return senses * (weights @ self.spans), weights
 
     def fuse(self, weighted: Tensor) -> Tensor:
-        return weighted.sum(dim=-2) if self.sums else weighted.flatten(-2)
+        return weighted.unflatten(-1, (self.sensors, -1)).sum(dim=-2) if self.sums else weighted

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from casl_runtime.contract import METADATA_KEY, Record, explain
 from casl_runtime.errors import CaslError
 from casl_runtime.files import replacing
 from casl_training.learner import Learner
+from casl_training.network import Network
 from casl_training.settings import Settings
 
 FORMAT_VERSION = 1
@@ -25,7 +27,7 @@ class Point(Record):
     steps: int
     seconds: float
     mean_return: float
-    success_rate: float
+    success_rate: float | None
 
 
 class Progress(Record):
@@ -47,7 +49,7 @@ class Checkpoint:
     def read(cls, folder: Path) -> Checkpoint:
         path = folder / FILE_NAME
         if not path.is_file():
-            raise CaslError(f"there is no checkpoint in {folder}; check --out, or leave out --resume")
+            raise CaslError(f"there is no checkpoint in {folder}; name the folder that casl-train wrote")
         try:
             with safetensors.safe_open(path, "pt") as file:
                 fields = json.loads(file.metadata()[METADATA_KEY])
@@ -58,13 +60,19 @@ class Checkpoint:
             raise CaslError(f"{path} is not a casl checkpoint, or is damaged ({explain(error)})") from error
 
     def restore(self, learner: Learner) -> None:
+        self.lend_weights(learner.network)
+        names = {weight: name for name, weight in learner.network.named_parameters()}
+        for optimiser in learner.optimisers:
+            moments = (self._under(f"optimiser/{names[weight]}/") for weight in optimiser.param_groups[0]["params"])
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(enumerate(moments))})
+
+    def lend_weights(self, network: Network) -> None:
         try:
-            learner.network.load_state_dict(self._under("network/"))
+            network.load_state_dict(self._under("network/"))
         except RuntimeError as error:
-            raise CaslError(f"{self.path} does not fit its own settings ({explain(error)})") from error
-        moments = (self._under(f"optimiser/{name}/") for name, _ in learner.network.named_parameters())
-        state = {index: each for index, each in enumerate(moments) if each}
-        learner.optimiser.load_state_dict(learner.optimiser.state_dict() | {"state": state})
+            raise CaslError(
+                f"the network in {self.path} does not fit this task and these settings ({explain(error)})"
+            ) from error
 
     def _under(self, prefix: str) -> dict[str, Tensor]:
         return {key.removeprefix(prefix): tensor for key, tensor in self.tensors.items() if key.startswith(prefix)}
@@ -72,8 +80,8 @@ class Checkpoint:
 
 def save(folder: Path, progress: Progress, learner: Learner) -> None:
     tensors = {f"network/{name}": tensor for name, tensor in learner.network.state_dict().items()}
-    for name, parameter in learner.network.named_parameters():
-        tensors |= {f"optimiser/{name}/{key}": value for key, value in learner.optimiser.state[parameter].items()}
+    for (name, weight), optimiser in itertools.product(learner.network.named_parameters(), learner.optimisers):
+        tensors |= {f"optimiser/{name}/{key}": value for key, value in optimiser.state.get(weight, {}).items()}
     packed = {key: tensor.contiguous() for key, tensor in tensors.items()}
     with replacing(folder / FILE_NAME) as draft:
         draft.write_bytes(safetensors.torch.save(packed, {METADATA_KEY: progress.model_dump_json()}))

@@ -1,81 +1,99 @@
-"""From one sensor's raw readings to a vector of features.
+"""From one sensor's raw readings to a vector of features. Pictures are [batch, height, width, channel] throughout.
 
-An encoder has two halves. `prepare` has no parameters, so a learner runs it once per reading; `layers` learns.
+An encoder has two halves. `prepare` takes no gradient, so a learner runs it once per reading; `layers` learns.
 """
 
 from __future__ import annotations
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from casl_runtime.contract import AudioSensor, ImageSensor, Sensor
+from casl_training.hearing import LogMel, StretchedCepstra
 from casl_training.settings import NetworkSettings
 
-PATCH = 17  # pixels along each side of the light encoder's first filters
-FRAME_S = 0.016  # of the short-time Fourier transform; frames overlap by half
-POWER_FLOOR = 1e-4  # about the level of a quiet room, so that digital silence is not an outlier
+Layers = list[nn.Module]
+CACHE_VALUES = 1 << 19  # a CPU runs convolutions over twice as fast on pieces whose largest output is about this size
 
 
-class LogMel(nn.Module):
-    """[batch, sample, channel] -> [batch, frame, band, channel].
+class Unit(nn.Module):
+    """A uint8 picture as 0..1. A picture of sound is left as it is."""
 
-    The transform is a matrix product, because every ONNX provider has that and few have STFT.
-    """
+    def forward(self, picture: Tensor) -> Tensor:
+        # PyTorch has no vector instructions for going from uint8 straight to float, and takes ten times as long.
+        return picture if picture.is_floating_point() else picture.short().float().mul_(1 / 255)
 
-    basis: Tensor
-    bands: Tensor
 
-    def __init__(self, sensor: AudioSensor, bands: int) -> None:
+class Novelty(nn.Module):
+    """A picture less the mean of those seen in training. What moves in a game is small beside what never does."""
+
+    GAIN, SLOWEST_RATE = 4.0, 0.002
+    mean: Tensor
+    rollouts: Tensor
+
+    def __init__(self, shape: torch.Size) -> None:
         super().__init__()
-        self.hop = min(round(FRAME_S * sensor.rate_hz), sensor.samples) // 2
-        self.hops = sensor.samples // self.hop
-        size = 2 * self.hop
-        bins = np.arange(self.hop)  # the Nyquist bin lies outside every band
-        angles = 2 * np.pi * np.outer(np.arange(size), bins) / size
-        basis = np.hanning(size + 1)[:-1, None] * np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
-        filters = _mel_filters(bins * sensor.rate_hz / size, sensor.rate_hz / 2, bands)
-        self.register_buffer("basis", torch.tensor(basis, dtype=torch.float32), persistent=False)
-        self.register_buffer("bands", torch.tensor(np.tile(filters, (2, 1)), dtype=torch.float32), persistent=False)
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("rollouts", torch.zeros(()))
 
-    def forward(self, sound: Tensor) -> Tensor:
-        hops = sound[:, -self.hops * self.hop :].transpose(1, 2).unflatten(2, (self.hops, self.hop))
-        spectrum = torch.cat([hops[:, :, :-1], hops[:, :, 1:]], dim=3) @ self.basis
-        return (torch.log((spectrum * spectrum) @ self.bands + POWER_FLOOR) * 0.25).permute(0, 2, 3, 1)
+    def forward(self, picture: Tensor) -> Tensor:
+        return torch.add(-self.GAIN * self.mean, picture, alpha=self.GAIN)
 
-
-def _mel_filters(bins_hz: np.ndarray, top_hz: float, bands: int) -> np.ndarray:
-    """Triangles spaced evenly on the HTK mel scale: [bin, band]."""
-    edges_hz = 700 * np.expm1(np.linspace(0, np.log1p(top_hz / 700), bands + 2))
-    return np.stack([np.interp(bins_hz, edges_hz[band : band + 3], [0, 1, 0]) for band in range(bands)], axis=1)
+    def track(self, outputs: Tensor) -> None:
+        self.rollouts += 1
+        self.mean += outputs.mean(dim=0) / self.GAIN * self.rollouts.reciprocal().clamp(min=self.SLOWEST_RATE)
 
 
 class Patches(nn.Module):
-    """[batch, height, width, channel] -> each size x size patch as the channels of one pixel.
+    """Each size x size patch of a picture as the channels of one pixel, with the picture padded to fit.
 
-    Followed by a Linear this is a convolution whose stride is its size, which a CPU runs far faster this way.
+    Followed by a 1x1 convolution this is a strided one. On a picture's few channels, a CPU learns it far faster so.
     """
 
-    def __init__(self, size: int) -> None:
+    order: Tensor
+
+    def __init__(self, shape: torch.Size, size: int, stride: int, dilation: int = 1) -> None:
         super().__init__()
-        self.size = size
+        below, beside = (max(-length % stride + size - stride, 0) for length in shape[:2])
+        self.padding = (0, 0, (beside + 1) // 2, beside // 2, (below + 1) // 2, below // 2)
+        padded = functional.pad(torch.empty(shape), self.padding)
+        places = torch.arange(padded.numel()).reshape(padded.shape).unfold(0, size, stride).unfold(1, size, stride)
+        places = places[..., ::dilation, ::dilation].flatten(2)
+        self.shape = places.shape
+        self.register_buffer("order", places.reshape(1, -1), persistent=False)
 
     def forward(self, picture: Tensor) -> Tensor:
-        size, below, beside = self.size, -picture.shape[1] % self.size, -picture.shape[2] % self.size
-        if below or beside:
-            picture = functional.pad(picture, (0, 0, beside // 2, beside - beside // 2, below // 2, below - below // 2))
-        return picture.unflatten(2, (-1, size)).unflatten(1, (-1, size)).transpose(2, 3).flatten(3)
+        if any(self.padding):
+            picture = functional.pad(picture, self.padding)
+        return picture.flatten(1).gather(1, self.order.expand(len(picture), -1)).unflatten(1, self.shape)
 
 
 class Convolution(nn.Conv2d):
-    """3x3, on [batch, height, width, channel]."""
-
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-        super().__init__(inputs, outputs, 3, stride, padding=1)
+    def __init__(self, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, size, stride, padding=size // 2)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class Rectified(Convolution):
+    def forward(self, input: Tensor) -> Tensor:
+        # In place on the permuted view, the ReLU would cost autograd two copies.
+        return nn.Conv2d.forward(self, input.permute(0, 3, 1, 2)).relu_().permute(0, 2, 3, 1)
+
+
+class Pool(nn.MaxPool2d):
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class Residual(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        super().__init__(nn.ReLU(), Rectified(channels, channels), Convolution(channels, channels))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input + super().forward(input)
 
 
 class WhereAndWhat(nn.Module):
@@ -85,51 +103,73 @@ class WhereAndWhat(nn.Module):
     million steps without finding that the sound matters, since it only matters together with such a relation.
     """
 
-    def __init__(self, channels: int, patterns: int) -> None:
+    def __init__(self, shape: torch.Size, channels: int, patterns: int) -> None:
         super().__init__()
-        self.patterns = Convolution(channels, patterns, stride=1)
-        self.normalise = nn.LayerNorm(patterns)
-        nn.init.constant_(self.normalise.weight, 2.0)  # they are few beside the patches
+        self.strongest = nn.Sequential(
+            Convolution(channels, patterns), Pool((shape[0], shape[1])), nn.Flatten(), nn.LayerNorm(patterns)
+        )
+        nn.init.constant_(self.strongest[-1].get_parameter("weight"), 2.0)  # they are few beside the patches
 
     def forward(self, patches: Tensor) -> Tensor:
-        strongest = self.patterns(patches).flatten(1, 2).max(dim=1).values
-        return torch.cat([patches.flatten(1), self.normalise(strongest)], dim=1)
+        return torch.cat([patches.flatten(1), self.strongest(patches)], dim=1)
 
 
-class Unit(nn.Module):
-    """uint8 -> 0..1."""
-
-    def forward(self, picture: Tensor) -> Tensor:
-        return picture.float().mul_(1 / 255)
+def _light(shape: torch.Size) -> tuple[Layers, Layers]:
+    patches = Patches(shape, 15, 17, dilation=2)
+    return [patches, Unit()], [nn.Linear(patches.shape[2], 16), WhereAndWhat(patches.shape, 16, 32)]
 
 
-def _paper_layers(channels: int) -> list[nn.Module]:
-    return [layer for inputs in (channels, 32, 32) for layer in (Convolution(inputs, 32, stride=2), nn.ReLU(True))]
+def _strided(shape: torch.Size) -> tuple[Layers, Layers]:
+    patches = Patches(shape, 6, 6)
+    layers: Layers = [Rectified(patches.shape[2], 16, size=1), Rectified(16, 32, stride=2)]
+    return [patches, Unit(), Novelty(patches.shape)], layers
 
 
-def _light_layers(channels: int) -> list[nn.Module]:
-    return [nn.Linear(PATCH**2 * channels, 16), WhereAndWhat(16, 48)]
+def _residual(shape: torch.Size) -> tuple[Layers, Layers]:
+    layers: Layers = []
+    for inputs, outputs in ((shape[2], 16), (16, 32), (32, 32)):
+        layers += [Convolution(inputs, outputs), Pool(3, 2, padding=1), Residual(outputs), Residual(outputs)]
+    return [Unit(), Novelty(shape)], [*layers, nn.ReLU()]
+
+
+def _paper(shape: torch.Size) -> tuple[Layers, Layers]:
+    patches = Patches(shape, 3, 2)
+    later = (Rectified(32, 32, stride=2) for _ in range(2))
+    return [patches, Unit()], [Rectified(patches.shape[2], 32, size=1), *later]
+
+
+DESIGNS = {"light": _light, "strided": _strided, "residual": _residual, "paper": _paper}
 
 
 class Encoder(nn.Module):
     def __init__(self, sensor: Sensor, settings: NetworkSettings) -> None:
         super().__init__()
-        is_light = settings.encoder == "light"
-        self.prepare: nn.Module = nn.Identity()
-        layers: list[nn.Module] = []
-        if isinstance(sensor, ImageSensor):
-            self.prepare = Patches(PATCH) if is_light else nn.Identity()
-            layers = [Unit(), *(_light_layers if is_light else _paper_layers)(sensor.channels)]
-        elif isinstance(sensor, AudioSensor):
-            self.prepare = LogMel(sensor, settings.mel_bands)
-            layers = [] if is_light else _paper_layers(sensor.channels)
-        self.layers = nn.Sequential(*layers, nn.Flatten())
-        features = self(torch.from_numpy(sensor.blank()[None])).shape[1]
-        self.layers.extend([nn.Linear(features, settings.width), nn.LayerNorm(settings.width)])
-        for layer in self.layers:
+        self.prepare, self.convolutions = nn.Sequential(), nn.Sequential()
+        blank = torch.from_numpy(sensor.blank()[None])
+        if isinstance(sensor, AudioSensor):
+            self.prepare.append(LogMel(sensor, settings.mel_bands))
+            if settings.sound == "mfcc":
+                self.prepare.append(StretchedCepstra(settings.mel_bands))
+        if isinstance(sensor, ImageSensor) or (isinstance(sensor, AudioSensor) and settings.encoder == "paper"):
+            fixed, learned = DESIGNS[settings.encoder](self.prepare(blank).shape[1:])
+            self.prepare.extend(fixed)
+            self.convolutions.extend(learned)
+        self.piece = max(CACHE_VALUES // self.convolutions[:1](self.prepare(blank)).numel(), 1)
+        self.width = self.convolutions(self.prepare(blank)).numel()
+        self.dense = nn.Sequential(nn.Flatten())
+        if settings.width:
+            self.dense.extend([nn.Linear(self.width, settings.width), nn.LayerNorm(settings.width)])
+            self.width = settings.width
+        for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
                 nn.init.orthogonal_(layer.weight, 2**0.5)
                 nn.init.zeros_(layer.bias)
 
-    def forward(self, reading: Tensor) -> Tensor:
-        return self.layers(self.prepare(reading))
+    def forward(self, prepared: Tensor) -> Tensor:
+        if len(prepared) > self.piece and prepared.is_cpu:
+            return self.dense(torch.cat([self.convolutions(piece) for piece in prepared.split(self.piece)]))
+        return self.dense(self.convolutions(prepared))
+
+    def track(self, prepared: Tensor) -> None:
+        if self.prepare and isinstance(last := self.prepare[-1], Novelty):
+            last.track(prepared)

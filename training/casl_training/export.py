@@ -49,6 +49,7 @@ class Graph(nn.Module):
 def export(network: Network, path: Path, origin: dict[str, Any], world: Simulator) -> float:
     """Write the policy, after checking it on steps of `world`. Returns the largest difference seen."""
     network = copy.deepcopy(network).cpu().eval()
+    network.is_mixed_precision = False
     with replacing(path) as draft:
         draft.write_bytes(_to_onnx(network, origin).SerializeToString())
         difference = disagreement(network, Policy(draft), world)
@@ -68,7 +69,7 @@ def disagreement(network: Network, policy: Policy, world: Simulator, steps: int 
     reset, differences, other_choices = True, [], 0
     for index in range(steps):
         raw, noise, greedy = tensors(world.observe()), random.random(3, np.float32), index % 2 == 0
-        inputs = {name: tensor[0].numpy() for name, tensor in raw.items()}
+        inputs = {name: tensor[0].numpy() for name, tensor in raw.items() if name in graph.sensors}
         decision, theirs = policy.step(inputs, theirs, reset, noise, greedy)
         for forced_option in (-1, decision.option):
             controls = (torch.from_numpy(np.array([value])) for value in (reset, noise, greedy, forced_option))
@@ -108,7 +109,7 @@ def _to_onnx(network: Network, origin: dict[str, Any]) -> onnx.ModelProto:
             graph,
             example,
             input_names=[*(f"sensor.{name}" for name in graph.sensors), *(f"state.{n}" for n in state), *CONTROLS],
-            output_names=[*OUTPUTS, *(f"next.{name}" for name in state), *GATE_OUTPUTS],
+            output_names=[*OUTPUTS, *(f"next.{name}" for name in state), *(GATE_OUTPUTS * network.is_recurrent)],
             opset_version=OPSET,
             verbose=False,
         )

@@ -1,28 +1,39 @@
-"""A recurrent option-critic with clipped updates: A2OC's heads and termination loss, with PPO's ratio."""
+"""Two recurrent option-critics on the same rollouts: A2OC as published, and one with PPO's clipped ratio."""
 
 from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from casl_training.network import Network
+from casl_training.memory import State
+from casl_training.muon import Muon
+from casl_training.network import Network, Readings
 from casl_training.options import Heads, pick
 from casl_training.rollout import Experience, Rollout
 from casl_training.settings import LearnerSettings
 
-MIN_SPREAD = 1e-3  # of advantages, where the largest reward is 1
+MIN_SPREAD = 1e-3  # of advantages
 
 
-def lambda_returns(experience: Experience, settings: LearnerSettings) -> Tensor:
+class Targets(NamedTuple):
+    returns: Tensor
+    advantages: Tensor
+    entropy_bonus: Tensor
+
+
+def lambda_returns(experience: Experience, settings: LearnerSettings, ends_with_option: bool = False) -> Tensor:
     """G_t = r_t + discount * ((1 - lambda) * future_t + lambda * (G_{t+1} - c * switched_{t+1})).
 
     Where the episode or the rollout ends there is no G_{t+1}, and the whole weight goes to the future's value.
     """
-    returns = experience.reward + settings.discount * experience.future
-    for t in reversed(range(len(returns) - 1)):
-        onward = returns[t + 1] - settings.deliberation_cost * experience.switched[t + 1]
-        surprise = torch.where(experience.reset[t + 1], 0.0, onward - experience.future[t])
-        returns[t] += settings.discount * settings.trace_decay * surprise
+    returns, switched = experience.reward + settings.discount * experience.future, experience.switched[1:]
+    carried = settings.discount * settings.trace_decay * ~(experience.is_last[:-1] | (switched & ends_with_option))
+    expected = experience.future[:-1] + settings.deliberation_cost * switched
+    for t in reversed(range(len(carried))):
+        returns[t].addcmul_(carried[t], returns[t + 1] - expected[t])
     return returns
 
 
@@ -37,58 +48,69 @@ def entropy(probabilities: Tensor) -> Tensor:
     return -(probabilities * probabilities.clamp(min=1e-12).log()).sum(dim=-1).mean()
 
 
-class Learner:
+class Learner(ABC):
     def __init__(self, network: Network, settings: LearnerSettings) -> None:
         self.network, self.settings = network, settings
-        self.optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate, eps=1e-5, fused=True)
+        self._weights = list(network.parameters())
+        hidden = {each for each in self._weights if each.dim() > 1} - {network.options.heads.weight}
+        evened = [each for each in self._weights if each in hidden and settings.optimiser == "muon"]
+        plain = [each for each in self._weights if each not in set(evened)]
+        self.optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(plain, eps=1e-5, fused=True)]
+        if evened:
+            self.optimisers.append(Muon(evened, settings.learning_rate))
 
-    def update(self, rollout: Rollout, remaining: float) -> dict[str, float]:
-        """Learn from one rollout. `remaining` falls from 1 to 0 over the run. Returns figures to log."""
+    @abstractmethod
+    def _targets(self, experience: Experience, entropy_bonus: float) -> Targets: ...
+
+    @abstractmethod
+    def _policy_loss(self, probability: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
+        """Given the network's present probability of each action that was taken, and Q of its option."""
+
+    def update(self, rollout: Rollout, remaining: float) -> dict[str, Tensor]:
+        """Learn from one rollout, without waiting for a GPU. `remaining` falls from 1 to 0. Returns figures to log."""
         settings, experience = self.settings, rollout.experience
-        self.optimiser.param_groups[0]["lr"] = settings.learning_rate * remaining
-        returns = lambda_returns(experience, settings)
-        advantages = returns - experience.value
-        spread = advantages.std(correction=0).clamp(min=MIN_SPREAD)
-        advantages = (advantages - advantages.mean()) / spread
-        # Scaled with the advantages, the bonus keeps one price in reward. Otherwise it is dearest while returns are
-        # pure luck, which holds the policy at guessing, and cheapest later, when exploring is all that is left to do.
-        bonus = settings.entropy * remaining / spread
-        for _ in range(settings.epochs):
-            for worlds in torch.randperm(settings.worlds).chunk(settings.minibatches):
-                played = Experience(*(tensor[:, worlds] for tensor in experience))
-                heads, attention = self.network.unroll(
-                    {name: readings.index_select(1, worlds) for name, readings in rollout.readings.items()},
-                    {name: tensor[worlds] for name, tensor in rollout.first_state.items()},
-                    played.reset,
-                )
-                losses = self._losses(heads, attention, played, returns[:, worlds], advantages[:, worlds], bonus)
-                self.optimiser.zero_grad()
-                torch.stack(list(losses.values())).sum().backward()
-                torch.nn.utils.clip_grad_norm_(self.network.parameters(), settings.max_gradient_norm, foreach=True)
-                self.optimiser.step()
-        figures = {f"loss/{name}": loss.item() for name, loss in losses.items()}
+        remaining = remaining if settings.anneal else 1.0
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = settings.learning_rate * remaining
+        returns, advantages, bonus = self._targets(experience, settings.entropy * remaining)
+        edges = [settings.worlds * index // settings.minibatches for index in range(settings.minibatches + 1)]
+        # Worlds are independent, so shuffling them would gain little, and would copy every reading.
+        for worlds in list(map(slice, edges, edges[1:])) * settings.epochs:
+            losses, heads, attention = self.losses(
+                {name: readings[worlds] for name, readings in rollout.readings.items()},
+                {name: tensor[worlds] for name, tensor in rollout.first_state.items()},
+                Experience(*(tensor[:, worlds].contiguous() for tensor in experience)),
+                Targets(returns[:, worlds].contiguous(), advantages[:, worlds].contiguous(), bonus),
+            )
+            for weight in self._weights:
+                weight.grad = None
+            torch.stack(list(losses.values())).sum().backward()
+            torch.nn.utils.clip_grad_norm_(self._weights, settings.max_gradient_norm)
+            for optimiser in self.optimisers:
+                optimiser.step()
+        figures = {f"loss/{name}": loss.detach() for name, loss in losses.items()}
         return figures | self._behaviour(experience, heads, attention)
 
-    def _losses(
-        self, heads: Heads, attention: Tensor, played: Experience, returns: Tensor, advantages: Tensor, bonus: Tensor
-    ) -> dict[str, Tensor]:
-        settings = self.settings
-        probabilities = heads.logits_under(played.option).softmax(dim=-1)
-        ratio = pick(probabilities, played.action) / played.probability.clamp(min=1e-12)
-        clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
-        return {
-            "policy": -torch.minimum(ratio * advantages, clipped * advantages).mean(),
-            "value": 0.5 * (returns - pick(heads.values, played.option)).square().mean(),
-            "termination": termination_loss(heads, played.last_option, played.reset, settings),
-            "entropy": -bonus * entropy(probabilities),
-            "attention_entropy": -settings.attention_entropy * entropy(attention),
+    def losses(
+        self, readings: Readings, state: State, played: Experience, targets: Targets
+    ) -> tuple[dict[str, Tensor], Heads, Tensor]:
+        heads, attention = self.network.unroll(readings, state, played.reset)
+        probabilities, value = heads.logits_under(played.option).softmax(dim=-1), pick(heads.values, played.option)
+        losses = {
+            "policy": self._policy_loss(pick(probabilities, played.action), value.detach(), played, targets),
+            "value": 0.5 * (targets.returns - value).square().mean(),
+            "termination": termination_loss(heads, played.last_option, played.reset, self.settings),
+            "entropy": -targets.entropy_bonus * entropy(probabilities),
+            "attention_entropy": -self.settings.attention_entropy * entropy(attention),
         }
+        return losses, heads, attention
 
     @torch.no_grad()
-    def _behaviour(self, experience: Experience, heads: Heads, attention: Tensor) -> dict[str, float]:
+    def _behaviour(self, experience: Experience, heads: Heads, attention: Tensor) -> dict[str, Tensor]:
         """Options collapse by becoming unused, one step long or alike, so log all three."""
         policies = heads.logits.softmax(dim=-1)
         figures = {
+            "policy/entropy": entropy(policies),
             "options/duration": 1 / (experience.switched | experience.reset).float().mean().clamp(min=1e-6),
             "options/divergence": entropy(policies.mean(dim=-2)) - entropy(policies),  # Jensen-Shannon
         }
@@ -96,4 +118,34 @@ class Learner:
             figures[f"options/usage_{option}"] = (experience.option == option).float().mean()
         for name, weight in zip(self.network.interface.by_name, attention.mean(dim=(0, 1)), strict=True):
             figures[f"attention/{name}"] = weight
-        return {name: figure.item() for name, figure in figures.items()}
+        return figures
+
+
+class A2oc(Learner):
+    """Harb et al., 2018, in step over the worlds. With one option it is advantage actor-critic, as in A3C and GA3C."""
+
+    def _targets(self, experience: Experience, entropy_bonus: float) -> Targets:
+        returns = lambda_returns(experience, self.settings, ends_with_option=True)
+        return Targets(returns, returns - experience.value, returns.new_full((), entropy_bonus))
+
+    def _policy_loss(self, probability: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
+        return -(probability.clamp(min=1e-12).log() * (targets.returns - value)).mean()
+
+
+class Clipped(Learner):
+    def _targets(self, experience: Experience, entropy_bonus: float) -> Targets:
+        returns = lambda_returns(experience, self.settings)
+        advantages = returns - experience.value
+        spread = advantages.std(correction=0).clamp(min=MIN_SPREAD)
+        # Scaled with the advantages, the bonus keeps one price in reward. Otherwise it is dearest while returns are
+        # pure luck, which holds the policy at guessing, and cheapest later, when exploring is all that is left to do.
+        return Targets(returns, (advantages - advantages.mean()) / spread, entropy_bonus / spread)
+
+    def _policy_loss(self, probability: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
+        ratio = probability / played.probability.clamp(min=1e-12)
+        clipped = ratio.clamp(1 - self.settings.clip, 1 + self.settings.clip)
+        return -torch.minimum(ratio * targets.advantages, clipped * targets.advantages).mean()
+
+
+def make_learner(network: Network, settings: LearnerSettings) -> Learner:
+    return (A2oc if settings.algorithm == "a2oc" else Clipped)(network, settings)

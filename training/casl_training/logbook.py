@@ -14,53 +14,56 @@ from torch.utils.tensorboard import SummaryWriter
 
 from casl_runtime.files import replacing
 from casl_training.checkpoint import Point, Progress
+from casl_training.rollout import Episode
 
 POINTS = 100  # on a whole run's curve
 
 
 class Logbook:
-    def __init__(self, progress: Progress, events: SummaryWriter, bar: Bar) -> None:
+    def __init__(self, folder: Path, progress: Progress, events: SummaryWriter, bar: Bar) -> None:
         self.curve = list(progress.curve)
-        self._events, self._bar, self._total = events, bar, progress.settings.steps
-        self._task = bar.add_task(progress.settings.task, total=self._total, completed=progress.steps, news="")
-        self._episodes: list[tuple[float, bool]] = []
+        self._folder, self._settings, self._events, self._bar = folder, progress.settings, events, bar
+        self._task = bar.add_task(self._settings.task, total=self._settings.steps, completed=progress.steps, news="")
+        self._episodes: list[Episode] = []
         self._last = (progress.steps, progress.seconds)
 
-    def note(self, steps: int, seconds: float, episodes: list[tuple[float, bool]], figures: dict[str, float]) -> None:
+    def note(self, steps: int, seconds: float, episodes: list[Episode], figures: dict[str, float]) -> None:
         self._bar.update(self._task, completed=steps)
         self._episodes += episodes
-        last_steps, last_seconds = self._last
-        if not self._episodes or (steps - last_steps < self._total / POINTS and steps < self._total):
+        (last_steps, last_seconds), total = self._last, self._settings.steps
+        if not self._episodes or (steps - last_steps < total / POINTS and steps < total):
             return
-        mean_return, success_rate = np.mean(self._episodes, axis=0).tolist()
-        speed = (steps - last_steps) / (seconds - last_seconds)
+        returns, successes = zip(*self._episodes, strict=True)
+        mean_return, speed = np.mean(returns).item(), (steps - last_steps) / (seconds - last_seconds)
+        success_rate = None if None in successes else np.mean(successes).item()
         self._episodes, self._last = [], (steps, seconds)
         self.curve.append(Point(steps=steps, seconds=seconds, mean_return=mean_return, success_rate=success_rate))
-        figures = figures | {"episode/return": mean_return, "episode/success": success_rate, "speed/steps_per_s": speed}
-        for name, figure in figures.items():
-            self._events.add_scalar(name, figure, steps)
-        news = f"return {mean_return:.2f}, success {success_rate:.1%}, {speed:,.0f} steps/s"
-        self._bar.update(self._task, news=news)
+        totals = {"episode/return": mean_return, "episode/success": success_rate, "speed/steps_per_s": speed}
+        for name, figure in (figures | totals).items():
+            if figure is not None:
+                self._events.add_scalar(name, figure, steps)
+        success = "" if success_rate is None else f" success {success_rate:.1%},"
+        self._bar.update(self._task, news=(news := f"return {mean_return:.2f},{success} {speed:,.0f} steps/s"))
         if not self._bar.console.is_terminal:
             self._bar.console.print(f"{steps:>11,} steps: {news}")
 
+    def draw(self) -> None:
+        figure = Figure(figsize=(9, 3.2), layout="constrained")
+        figure.suptitle(f"{self._settings.task}, seed {self._settings.seed}", parse_math=False)
+        names = ["mean_return", *["success_rate"] * any(point.success_rate is not None for point in self.curve)]
+        for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+            axes.plot([point.steps for point in self.curve], [getattr(point, name) for point in self.curve])
+            axes.set(xlabel="steps", ylabel=name.replace("_", " "))
+            axes.grid(alpha=0.3)
+        with replacing(self._folder / "curve.png") as draft:
+            figure.savefig(draft, format="png", dpi=120)
+
 
 @contextmanager
-def open_logbook(folder: Path, progress: Progress) -> Iterator[Logbook]:
-    console = Console(stderr=True)
+def open_logbook(folder: Path, progress: Progress, is_quiet: bool) -> Iterator[Logbook]:
+    console = Console(stderr=True, quiet=is_quiet)
     with (
         SummaryWriter(folder / "tensorboard", purge_step=progress.steps + 1) as events,
         Bar(*Bar.get_default_columns(), "{task.fields[news]}", console=console, disable=not console.is_terminal) as bar,
     ):
-        yield Logbook(progress, events, bar)
-
-
-def draw_curve(folder: Path, progress: Progress) -> None:
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
-    figure.suptitle(f"{progress.settings.task}, seed {progress.settings.seed}", parse_math=False)
-    for axes, name in zip(figure.subplots(1, 2), ("mean_return", "success_rate"), strict=True):
-        axes.plot([point.steps for point in progress.curve], [getattr(point, name) for point in progress.curve])
-        axes.set(xlabel="steps", ylabel=name.replace("_", " "))
-        axes.grid(alpha=0.3)
-    with replacing(folder / "curve.png") as draft:
-        figure.savefig(draft, format="png", dpi=120)
+        yield Logbook(folder, progress, events, bar)

@@ -8,6 +8,22 @@ from torch import Tensor, nn
 State = dict[str, Tensor]
 
 
+class FeedForward(nn.Module):
+    """No memory at all: a dense layer in its place."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.dense = nn.Linear(inputs, width)
+        nn.init.orthogonal_(self.dense.weight, 0.5)  # for outputs about as large as the LSTM's
+        nn.init.zeros_(self.dense.bias)
+
+    def blank(self, batch: int) -> State:
+        return {"hidden": self.dense.weight.new_zeros(batch, self.dense.out_features)}
+
+    def forward(self, fused: Tensor, state: State) -> State:
+        return {"hidden": self.dense(fused).relu()}
+
+
 class Lstm(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
@@ -23,7 +39,7 @@ class Lstm(nn.Module):
     def forward(self, fused: Tensor, state: State) -> State:
         gates, candidate = self.gates(torch.cat([fused, state["hidden"]], dim=1)).split(3 * self.width, dim=1)
         admit, keep, show = gates.sigmoid().chunk(3, dim=1)
-        cell = keep * state["cell"] + admit * candidate.tanh()
+        cell = torch.addcmul(keep * state["cell"], admit, candidate.contiguous().tanh())
         return {"hidden": show * cell.tanh(), "cell": cell}
 
     def explain(self, fused: Tensor, without: Tensor, state: State) -> tuple[Tensor, Tensor]:

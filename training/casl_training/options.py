@@ -40,8 +40,8 @@ class Options(nn.Module):
         nn.init.orthogonal_(self.heads.weight, 0.05)
         nn.init.zeros_(self.heads.bias)
         # It is the value's error that teaches the network how sight and sound go together, while the policy still
-        # guesses. Through weights as small as the policy's, too little of it gets back. Options start out equal.
-        self.heads.weight.detach()[: self.count] = 3 * nn.init.orthogonal_(torch.empty(1, settings.memory_width))
+        # guesses, so its weights are larger. Ten times larger again, its noise drowns a rare reward.
+        self.heads.weight.detach()[: self.count] = nn.init.orthogonal_(torch.empty(1, settings.memory_width), 0.3)
 
     def forward(self, hidden: Tensor) -> Heads:
         values, ends, logits = self.heads(hidden).split([self.count, self.count, self.count * self.actions], dim=-1)

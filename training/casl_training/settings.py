@@ -8,56 +8,77 @@ from pydantic import Field, model_validator
 
 from casl_runtime.contract import Record
 
+MAX_ROLLOUT = 1 << 18  # steps over all worlds. So many of Atari's take 8 GB
+
 
 class NetworkSettings(Record):
     """The network's parts and sizes."""
 
-    encoder: Literal["light", "paper"] = "light"
-    """paper: three 3x3 stride-2 convolutions for each sensor. light: patch convolutions, and dense audio."""
-    fusion: Literal["concatenate", "sum"] = "concatenate"
-    """How the sensors' weighted features are joined."""
+    sensors: tuple[str, ...] = ()
+    """The task's sensors that the network is given. By default, all."""
+    encoder: Literal["light", "strided", "residual", "paper"] = "light"
+    """light: large patches, for gridworlds. strided: small patches and a convolution, for games. residual: IMPALA's
+    three stages, for a GPU. paper: three 3x3 stride-2 convolutions, on the sound too."""
+    sound: Literal["log-mel", "mfcc"] = "log-mel"
+    """The picture made of each audio window. mfcc is stretched to 84x84, as in the paper's code."""
+    mel_bands: int = Field(32, ge=1, le=256)
+    width: int = Field(64, ge=0, le=4096)
+    """Features from each sensor, after a dense layer. With 0 there is no such layer, as in the paper."""
     attention: bool = True
     """Weigh the sensors at each step. Without it they count equally."""
-    width: int = Field(96, ge=1, le=4096)
-    """Features from each sensor."""
-    memory_width: int = Field(128, ge=1, le=4096)
-    """Units in the LSTM."""
+    fusion: Literal["concatenate", "sum"] = "concatenate"
+    """How the sensors' weighted features are joined."""
+    fused_width: int = Field(0, ge=0, le=4096)
+    """Units in a dense layer between the fusion and the memory. With 0 there is none."""
+    memory: Literal["lstm", "none"] = "lstm"
+    """none: a dense layer, which makes the network feed-forward."""
+    memory_width: int = Field(64, ge=1, le=4096)
+    """Units in the memory, and in the attention."""
     options: int = Field(2, ge=1, le=64)
     """With one option the learner is a plain actor-critic."""
     option_epsilon: float = Field(0.1, ge=0, le=1)
     """The chance that a new option is drawn at random and not by its value."""
-    mel_bands: int = Field(32, ge=1, le=256)
-    """Bands in the log-mel picture of each audio window."""
 
 
 class LearnerSettings(Record):
-    """The clipped option-critic."""
+    """How the network learns."""
 
+    algorithm: Literal["clipped", "a2oc"] = "clipped"
+    """clipped: option-critic with PPO's ratio. a2oc: as published; --preset a2oc also sets its published settings."""
     worlds: int = Field(64, ge=1, le=65_536)
     """Simulators stepped as one batch."""
     rollout_steps: int = Field(16, ge=1, le=4096)
     """Steps of each world between updates, and the length that gradients flow back through."""
     epochs: int = Field(2, ge=1)
     minibatches: int = Field(4, ge=1)
-    learning_rate: float = Field(2e-3, gt=0)
-    """Adam's, falling in a line to zero over the run."""
+    optimiser: Literal["adam", "muon"] = "muon"
+    """muon evens out the steps of the hidden layers, and leaves the rest to Adam."""
+    learning_rate: float = Field(1e-2, gt=0)
+    anneal: bool = True
+    """Let the learning rate and the entropy bonus fall in a line to zero over the run."""
+    reward_scale: float = Field(1.0, gt=0)
+    """What the task's largest reward counts as. The bonuses and costs below are in the same unit."""
+    lives_count: bool = False
+    """Learn as if nothing could be won after a life is lost. The game, its score and the memory go on."""
     discount: float = Field(0.99, ge=0, le=1)
     trace_decay: float = Field(0.8, ge=0, le=1)
-    """The lambda of the lambda-returns."""
+    """The lambda of the lambda-returns. With 1 they are n-step returns."""
     clip: float = Field(0.2, gt=0)
     entropy: float = Field(0.02, ge=0)
-    """The bonus for uncertain actions, where the largest reward is 1. It falls in a line to zero over the run."""
-    attention_entropy: float = Field(0.05, ge=0)
-    """The bonus for spreading attention. At the paper's 0.001, a sensor is shut out before it is understood."""
+    """The bonus for uncertain actions."""
+    attention_entropy: float = Field(0.005, ge=0)
+    """The bonus for spreading attention. With too little, a sensor is shut out before it is understood."""
     deliberation_cost: float = Field(0.005, ge=0)
-    """Paid for each change of option, where the task's largest reward is 1."""
+    """Paid for each change of option."""
     termination_margin: float = Field(0.0002, ge=0)
     max_gradient_norm: float = Field(0.5, gt=0)
 
     @model_validator(mode="after")
-    def _divisible(self) -> LearnerSettings:
+    def _workable(self) -> LearnerSettings:
         if self.minibatches > self.worlds:
             raise ValueError(f"minibatches={self.minibatches} would leave some empty; use {self.worlds} or fewer")
+        if self.worlds * self.rollout_steps > MAX_ROLLOUT:
+            raise ValueError(f"worlds times rollout_steps is past the limit of {MAX_ROLLOUT:,}; lower one of them")
         return self
 
 
@@ -67,3 +88,19 @@ class Settings(Record):
     seed: int = Field(0, ge=0, lt=1 << 63)
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
+
+
+class MachineSettings(Record):
+    """How the run uses this machine. What is not given is chosen to suit it, afresh at each --resume."""
+
+    device: Literal["cpu", "cuda"] | None = None
+    workers: int | None = Field(None, ge=0, le=1024)
+    """Processes that run the simulators while the last rollout is learned from. With 0, playing and learning take
+    turns in one process."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """PyTorch's."""
+    precision: Literal["float32", "bfloat16"] | None = None
+    """Of the encoders. The rest is always float32."""
+    compile: bool | None = None
+    """Learn through torch.compile. On a CPU this needs a C++ compiler."""
+    checkpoint_every_s: float = Field(30.0, ge=0)

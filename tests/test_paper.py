@@ -1,0 +1,94 @@
+"""Presets, transfer, and the commands that rerun the paper's experiments."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from casl_runtime import sim
+from casl_runtime.api import CaslError
+from casl_training import cli, train
+from casl_training.checkpoint import FILE_NAME
+from casl_training.network import Network
+from casl_training.paper import figures, learning
+from casl_training.paper.cli import Paper
+from casl_training.settings import MachineSettings
+
+
+@pytest.fixture
+def typed(monkeypatch, tmp_path):
+    """Runs casl-train in this process, as far as the start of training, and returns what training is given."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(train, "train", lambda progress, *_, **more: (progress, more.get("init")))
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["casl-train", *line.split()])
+        return cli._train()
+
+    return run
+
+
+@pytest.mark.parametrize("name", learning.ABLATIONS[:-1])
+def test_an_ablation_has_the_parts_that_its_name_lists(typed, name):
+    settings = typed(f"door --preset {name.upper()},sum")[0].settings
+    network, parts = Network(sim.make("door").interface, settings.network), name.split("-")
+    assert list(network.interface.by_name) == ["camera", *["microphone"] * ("a" in parts)]
+    assert (network.options.count, network.is_recurrent) == (1 + ("o" in parts), "lstm" in parts)
+    assert (network.attention.score, network.attention.sums) == (None, True)
+
+
+def test_the_papers_network_has_the_papers_sizes(typed):
+    for task, units, inputs in (("door", 32, 2 * 3872), ("mining", 128, 2 * 3872), ("atari:hero", 128, 256)):
+        settings = typed(f"{task} --preset paper")[0].settings
+        network = Network(sim.make("door").interface, settings.network)
+        assert network.memory.gates.weight.shape == (4 * units, inputs + units)
+        assert (settings.learner.algorithm, settings.learner.learning_rate) == ("a2oc", 1e-4)
+
+
+def test_what_is_typed_beats_the_preset_which_beats_the_task(typed):
+    settings = typed("atari:amidar --learner.learning-rate 0.01 --preset a2oc --network.width 64")[0].settings
+    assert (settings.learner.learning_rate, settings.network.width) == (0.01, 64)  # both are the plain defaults too
+    assert (settings.learner.rollout_steps, settings.network.encoder, settings.steps) == (10, "strided", 5_000_000)
+    with pytest.raises(CaslError, match="no preset called 'vff'; use one of: v-ff"):
+        typed("door --preset vff")
+
+
+def test_init_lends_the_network_and_nothing_else(typed, tmp_path):
+    alone = MachineSettings(device="cpu", workers=0)
+    source = typed("door --preset v-o-lstm --steps 1 --learner.worlds 4")[0]
+    _, first = train.learn(source, tmp_path / "first", alone)
+    progress, init = typed("door-random-key --init first")
+    assert progress.settings.network == source.settings.network
+    assert progress.command == f"{source.command} && casl-train door-random-key --init first"
+    with train.start(progress.settings, alone, init=init) as run:
+        torch.testing.assert_close(run.learner.network.state_dict(), first.learner.network.state_dict(), rtol=0, atol=0)
+        assert (run.steps, run.settings.learner.worlds, run.learner.optimisers[0].state) == (0, 64, {})
+    progress, init = typed("mining --init first")
+    with pytest.raises(CaslError, match="does not fit this task"), train.start(progress.settings, alone, init=init):
+        pass
+
+
+def test_an_interval_is_students():
+    assert figures.summary([1, 2, 3, 4, 5])["plus_minus"] == pytest.approx(2.776 * np.sqrt(2.5 / 5), rel=0.005)
+
+
+def test_an_experiment_picks_its_best_setting_draws_its_figure_and_repeats_no_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(learning, "TRIALS", {"good": {"worlds": 32}, "frozen": {"worlds": 32, "learning_rate": 1e-9}})
+    paper = Paper("attention", out=tmp_path, seeds=2, steps=8_000, jobs=1)
+    result = paper.run()
+    made = {path: path.stat().st_mtime_ns for path in tmp_path.rglob(FILE_NAME)}
+    names = sorted("/".join(path.parts[-3:-1]) for path in made)
+    assert names == ["frozen/seed-0", "good/seed-0", "good/seed-1"]
+    assert 0 < result["audio_attention"]["two_steps_before"]["mean"] < 1
+    assert json.loads((tmp_path / "attention.json").read_text())["input_gate"] == result["input_gate"]
+    assert (tmp_path / "attention.png").read_bytes().startswith(b"\x89PNG")
+
+    monkeypatch.setattr(learning, "WITH_EARS", ("casl",))
+    paper.experiment = "mining"
+    assert paper.run()["casl"]["final_return"]["mean"] > -17.92  # which is what random actions get
+    assert {path: path.stat().st_mtime_ns for path in made} == made
+    paper.steps = 9_000
+    with pytest.raises(CaslError, match="holds a run with other settings"):
+        paper.run()

@@ -1,0 +1,75 @@
+"""Processes that work for the trainer. Their death is an error and never a hang, and none outlives it."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import signal
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from casl_runtime.errors import CaslError
+
+
+class WorkerError(CaslError):
+    pass
+
+
+class SharedArray:
+    """Memory that a child can be given as it starts. It has no name, so even a killed run leaves nothing behind."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        self._memory = multiprocessing.RawArray("B", math.prod(shape) * self.dtype.itemsize)
+
+    def view(self) -> np.ndarray:
+        return np.ndarray(self.shape, self.dtype, memoryview(self._memory))
+
+
+class Child:
+    """Runs `job(*arguments)`, a generator, in another process. It goes on to its next yield each time it is asked."""
+
+    def __init__(self, name: str, job: Callable[..., Generator[Any]], *arguments: Any) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._name, (self._pipe, theirs) = name, context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, job, arguments))
+        self._process.start()
+        theirs.close()
+
+    def ask(self) -> None:
+        with suppress(OSError):  # waiting for the answer says what happened
+            self._pipe.send_bytes(b"")
+
+    def answer(self, patience_s: float) -> Any:
+        try:
+            if not self._pipe.poll(patience_s):
+                raise WorkerError(f"{self._name} gave no answer for {patience_s:g} s")
+            answer = self._pipe.recv()
+        except (EOFError, OSError):
+            self._process.join(1)
+            raise WorkerError(f"{self._name} died (exit code {self._process.exitcode})") from None
+        if isinstance(answer, CaslError):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        self._process.kill()  # its own children see their pipes close, and end
+        self._process.join()
+        self._pipe.close()
+
+
+def _serve(pipe: Connection, job: Callable[..., Generator[Any]], arguments: tuple[Any, ...]) -> None:
+    # These reach the whole process group, and the trainer still needs its children while it finishes.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    with suppress(EOFError, ConnectionError), closing(job(*arguments)) as answers:  # the trainer has gone
+        try:
+            for answer in answers:
+                pipe.send(answer)
+                pipe.recv_bytes()
+        except CaslError as error:
+            pipe.send(error)

@@ -1,0 +1,65 @@
+"""Pictures of sound: from a window of samples to bands over time. Nothing here learns."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from casl_runtime.contract import AudioSensor
+
+HOP_S = 0.008  # of the short-time Fourier transform, to the nearest power of two in samples; frames overlap by half
+POWER_FLOOR = 1e-4  # about the level of a quiet room, so that digital silence is not an outlier
+CEPSTRA, STRETCHED = 13, 84
+
+
+class LogMel(nn.Module):
+    """[batch, sample, channel] -> [batch, frame, band, channel]."""
+
+    window: Tensor
+    basis: Tensor
+    bands: Tensor
+
+    def __init__(self, sensor: AudioSensor, bands: int) -> None:
+        super().__init__()
+        self.hop = min(1 << round(math.log2(HOP_S * sensor.rate_hz)), sensor.samples // 2)
+        self.hops = sensor.samples // self.hop
+        size, bins = 2 * self.hop, np.arange(self.hop + 1)
+        window = np.hanning(size + 1)[:-1]
+        basis = np.fft.rfft(np.diag(window)).view(float)  # each bin's real and imaginary part, side by side
+        filters = _mel_filters(bins * sensor.rate_hz / size, sensor.rate_hz / 2, bands).repeat(2, axis=0)
+        for name, array in {"window": window, "basis": basis, "bands": filters}.items():
+            self.register_buffer(name, torch.tensor(array, dtype=torch.float32), persistent=False)
+
+    def forward(self, sound: Tensor) -> Tensor:
+        hops = sound[:, -self.hops * self.hop :].transpose(1, 2).unflatten(2, (self.hops, self.hop))
+        frames = torch.cat([hops[:, :, :-1], hops[:, :, 1:]], dim=3)
+        if torch.onnx.is_in_onnx_export():  # every ONNX provider has a matrix product, and few have an FFT
+            spectrum = frames @ self.basis
+        else:
+            spectrum = torch.view_as_real(torch.fft.rfft(frames.mul_(self.window))).flatten(3)
+        return (torch.log((spectrum * spectrum) @ self.bands + POWER_FLOOR) * 0.25).permute(0, 2, 3, 1)
+
+
+class StretchedCepstra(nn.Module):
+    """A log-mel picture -> its MFCCs, as a picture the size of a frame. This is the paper's audio input."""
+
+    cosines: Tensor
+
+    def __init__(self, bands: int) -> None:
+        super().__init__()
+        angles = torch.outer(torch.arange(bands) + 0.5, torch.arange(CEPSTRA) * math.pi / bands)
+        self.register_buffer("cosines", angles.cos() * math.sqrt(2 / bands), persistent=False)
+
+    def forward(self, picture: Tensor) -> Tensor:
+        cepstra = picture.permute(0, 3, 1, 2) @ self.cosines
+        return functional.interpolate(cepstra, (STRETCHED, STRETCHED), mode="bilinear").permute(0, 2, 3, 1)
+
+
+def _mel_filters(bins_hz: np.ndarray, top_hz: float, bands: int) -> np.ndarray:
+    """Triangles spaced evenly on the HTK mel scale: [bin, band]."""
+    edges_hz = 700 * np.expm1(np.linspace(0, np.log1p(top_hz / 700), bands + 2))
+    return np.stack([np.interp(bins_hz, edges_hz[band : band + 3], [0, 1, 0]) for band in range(bands)], axis=1)

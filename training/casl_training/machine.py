@@ -1,0 +1,79 @@
+"""Fit a run to the machine that it finds."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cv2
+import joblib
+import threadpoolctl
+import torch
+
+from casl_runtime.contract import Interface
+from casl_runtime.errors import CaslError
+from casl_runtime.process import keep_freed_memory
+from casl_training.network import Network
+from casl_training.settings import MachineSettings, NetworkSettings, Settings
+
+
+def settle(asked: MachineSettings, settings: Settings, is_slow_task: bool) -> MachineSettings:
+    """Choose whatever was left open."""
+    if asked.device == "cuda" and not torch.cuda.is_available():
+        raise CaslError("PyTorch finds no CUDA device; install its CUDA build, or leave out --machine.device")
+    # The light network is too small to repay a GPU's start, or the cost of each call to one.
+    device = asked.device or ("cuda" if settings.network.encoder != "light" and torch.cuda.is_available() else "cpu")
+    cores = joblib.cpu_count()  # which heeds a container's quota
+    on_gpu = device == "cuda"
+    # Large convolutions share out well among threads. Small networks do not, and gain more from overlap.
+    wants_threads = not on_gpu and settings.network.encoder in ("paper", "residual")
+    workers = 0 if cores == 1 or wants_threads else cores if is_slow_task else 1
+    chosen = {
+        "device": device,
+        "threads": min(torch.get_num_threads(), cores) if wants_threads else 1,
+        "precision": "bfloat16" if on_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "float32",
+        "compile": on_gpu,
+    }
+    workers = min(workers if asked.workers is None else asked.workers, settings.learner.worlds)
+    return asked.model_copy(update=chosen | asked.model_dump(exclude_none=True) | {"workers": workers})
+
+
+@contextmanager
+def set_up(threads: int) -> Iterator[None]:
+    """Make this process fast at training."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    threadpoolctl.ThreadpoolController().select(internal_api="openblas").limit(limits=1)  # NumPy's would fight those
+    cv2.setNumThreads(1)
+    torch.set_flush_denormal(True)  # momenta of unused weights decay into numbers that cost a hundred cycles each
+    keep_freed_memory()
+    gc.freeze()  # or each full collection walks through all of PyTorch
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        torch.set_num_threads(before)
+        torch.set_flush_denormal(False)
+
+
+def network_on(machine: MachineSettings, interface: Interface, settings: NetworkSettings) -> Network:
+    network = Network(interface, settings).to(machine.device)
+    network.is_mixed_precision = machine.precision == "bfloat16"
+    return network
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    from torch._dynamo.exc import BackendCompilerFailed
+
+    fast = torch.compile(function, fullgraph=True, dynamic=False)
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return fast(*arguments)
+        except BackendCompilerFailed as error:
+            reason = str(error).splitlines()[0]
+            raise CaslError(f"torch.compile does not work here ({reason}); add --machine.compile False") from error
+
+    return call

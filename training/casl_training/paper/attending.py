@@ -1,0 +1,97 @@
+"""What a trained network attends to: the paper's Figures 5 and 6."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from casl_runtime.agent import Agent
+from casl_runtime.errors import CaslError
+from casl_runtime.policy import Policy
+from casl_runtime.sim.grid import MAX_STEPS, Mining
+from casl_runtime.sound import Sound
+from casl_runtime.sources.simulated import Simulation, sensor_settings
+from casl_training.paper.figures import band, drawing, summary
+from casl_training.paper.learning import mining_runs
+from casl_training.paper.runs import Laboratory, trained
+from casl_training.rollout import tensors
+
+AROUND = np.arange(-2, 3)  # steps from the first in which the ore is heard
+MEASURES = ("audio_attention", "input_gate", "forget_gate", "audio_share_of_input_gate", "audio_share_of_forget_gate")
+ATARI_STEPS = 1_000
+
+
+def attention(lab: Laboratory) -> dict[str, Any]:
+    """Attention and the LSTM's gates on mining, round the moment when the ore is first heard."""
+    table = np.array([_round_the_cue(job.folder) for job in mining_runs(lab, ("casl",))["casl"]])
+    title = f"Mining, round the first sound of the ore: mean and 95% interval of {lab.seeds} seeds"
+    with drawing(lab.out / "attention.png", title, columns=3) as panels:
+        for axes, shown in zip(panels, ((0,), (1, 2), (3, 4)), strict=True):
+            for index in shown:
+                band(axes, AROUND, table[..., index], MEASURES[index].replace("_", " "))
+            axes.set(xticks=AROUND, xlabel="steps after the cue")
+    return {
+        name: {
+            "two_steps_before": summary(by_seed[:, 0]),
+            # Seeds differ far more in level than in shape, so changes are taken within each.
+            **{
+                f"change_by_step_{step:+d}": summary(by_seed[:, at] - by_seed[:, 0])
+                for at, step in enumerate(AROUND)
+                if at
+            },
+        }
+        for name, by_seed in zip(MEASURES, table.transpose(2, 0, 1), strict=True)
+    }
+
+
+@torch.inference_mode()
+def _round_the_cue(folder: Path, episodes: int = 1_000) -> np.ndarray:
+    """[AROUND, MEASURES], averaged over the episodes that span all those steps. Sensor 1 is the microphone."""
+    (network, _), worlds, random = trained(folder), Mining(episodes, seed=0), torch.Generator().manual_seed(0)
+    state, never = network.blank_state(episodes), torch.zeros(episodes, dtype=torch.bool)
+    rows, hears, length = [], [], np.full(episodes, MAX_STEPS)
+    for t in range(MAX_STEPS):
+        senses, reset = network.encode(network.prepare(tensors(worlds.observe()))), never | (t == 0)
+        noise = torch.rand(episodes, 3, generator=random)
+        step = network(senses, state, reset, noise, never, torch.full((episodes,), -1))
+        gates, shares = network.explain(senses, step.attention, state, reset)
+        rows.append(torch.cat([step.attention[:, 1:], gates, shares[..., 1]], dim=1).numpy())
+        hears.append(worlds.is_in_earshot)
+        state, ended = step.state, worlds.advance(step.choice.action.numpy()).terminated
+        length[ended] = np.minimum(length[ended], t + 1)
+    cue = np.argmax(hears, axis=0)
+    spanning = np.flatnonzero((cue + AROUND[0] >= 0) & (cue + AROUND[-1] < length))
+    return np.array(rows)[cue[spanning] + AROUND[:, None], spanning].mean(axis=1)
+
+
+def listening(lab: Laboratory, policy_name: str) -> dict[str, Any]:
+    """An Atari policy's audio attention over its first thousand steps, beside the game's loudness."""
+    policy = Policy(policy_name)
+    if "microphone" not in policy.contract.by_name:
+        raise CaslError(f"{policy_name} has no microphone, and so no attention to plot; choose another --policy")
+    game, ear = Simulation(policy.contract.origin["task"]), list(policy.contract.by_name).index("microphone")
+    agent, rows = Agent(policy, greedy=False, sensors=sensor_settings(policy.contract)), []
+    for _ in range(ATARI_STEPS):
+        readings = game.observe()
+        step = agent.lockstep(readings, game.time_ns)
+        assert step is not None
+        (sound,) = (reading.value for reading in readings if isinstance(reading.value, Sound))
+        rows.append((step.decision.attention[ear], sound.samples.std() / (1 << 15)))
+        game.act(step.action)
+    weight, loudness = np.array(rows).T
+    with drawing(lab.out / "listening.png", f"Audio attention in {game.task}", rows=2) as (whole, close):
+        middle = ATARI_STEPS // 2
+        for axes, shown in ((whole, np.arange(ATARI_STEPS)), (close, np.arange(middle, middle + 100))):
+            axes.fill_between(shown, loudness[shown] / (loudness.max() or 1), step="mid", color="0.8", label="loudness")
+            axes.plot(shown, weight[shown], linewidth=1, label="audio attention")
+            axes.set(xlabel="step", ylim=(0, 1))
+    sounds = loudness > 0
+    groups = {"with_sound": sounds, "the_step_before_a_sound": ~sounds & np.roll(sounds, -1)}
+    groups["other_silent_steps"] = ~sounds & ~np.roll(sounds, -1)
+    return {
+        name: {"steps": int(steps.sum()), "audio_attention": weight[steps].mean().item() if steps.any() else None}
+        for name, steps in groups.items()
+    }

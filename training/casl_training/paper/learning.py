@@ -1,0 +1,125 @@
+"""How fast each network learns: the paper's Figures 2 and 4, and what the options do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from casl_runtime import sim
+from casl_training.network import Network
+from casl_training.paper.figures import band, drawing, summary
+from casl_training.paper.runs import TRIALS, Job, Laboratory, curve, played, trained
+
+DOOR_STEPS, MINING_STEPS, A2OC_STEPS, ORIGINAL_STEPS = 50_000, 400_000, 1_000_000, 300_000
+ABLATIONS = ("v-ff", "v-a-ff", "v-o-ff", "v-a-o-ff", "v-o-lstm", "v-a-o-lstm", "casl")
+WITH_MEMORY, WITH_EARS = ABLATIONS[-3:], ABLATIONS[-2:]
+COSTS = (0.0, 0.0002, 0.005, 0.05)
+
+Result = dict[str, Any]
+
+
+def door_runs(lab: Laboratory, networks: tuple[str, ...]) -> dict[str, list[Job]]:
+    return lab.tuned({name: _trials(lab, "door", name, DOOR_STEPS) for name in networks})
+
+
+def mining_runs(lab: Laboratory, networks: tuple[str, ...]) -> dict[str, list[Job]]:
+    return lab.tuned({name: _trials(lab, "mining", name, MINING_STEPS) for name in networks})
+
+
+def door(lab: Laboratory) -> Result:
+    return _compared(lab, "door", "The door puzzle", door_runs(lab, ABLATIONS), goal=0.9)
+
+
+def transfer(lab: Laboratory) -> Result:
+    sources, task = door_runs(lab, WITH_MEMORY), "door-random-key"
+    candidates = {name: _trials(lab, task, name, DOOR_STEPS, jobs) for name, jobs in sources.items()}
+    runs = lab.tuned(candidates | {"casl from scratch": _trials(lab, task, "casl", DOOR_STEPS)})
+    result = _compared(lab, "transfer", "Transfer to a key on any cell", runs, goal=0.9)
+    for name, jobs in runs.items():
+        returns = []
+        for job in jobs:
+            torch.manual_seed(job.settings.seed)
+            network = trained(job.init)[0] if job.init else Network(sim.make(task).interface, job.settings.network)
+            returns.append(np.mean([total for total, _ in played(network, job.settings, task).episodes]).item())
+        result[name]["before_training"] = summary(returns)
+    return result
+
+
+def mining(lab: Laboratory) -> Result:
+    return _compared(lab, "mining", "Mining, with and without attention", mining_runs(lab, WITH_EARS), goal=3.0)
+
+
+def a2oc(lab: Laboratory) -> Result:
+    """Mining with the paper's learner, at ten times its learning rate, which would need far more steps."""
+    chosen = {name: lab.settings("mining", f"{name},a2oc", A2OC_STEPS, learning_rate=1e-3) for name in WITH_EARS}
+    return _untuned(lab, "a2oc", "Mining with A2OC", chosen)
+
+
+def original(lab: Laboratory) -> Result:
+    """Mining with the paper's own network, learner and settings."""
+    chosen = {name: lab.settings("mining", f"paper,{name}", ORIGINAL_STEPS) for name in WITH_EARS}
+    return _untuned(lab, "original", "Mining with the paper's network and learner", chosen)
+
+
+def options(lab: Laboratory) -> Result:
+    """How the two options are used on the door puzzle, against the deliberation cost."""
+    settings = {cost: lab.settings("door", "casl", DOOR_STEPS, deliberation_cost=cost) for cost in COSTS}
+    runs = {cost: lab.over_seeds(f"options/cost-{cost:g}", each) for cost, each in settings.items()}
+    lab.run(job for jobs in runs.values() for job in jobs)
+    measures = ("return", "steps_an_option_lasts", "steps_an_episode_lasts", "share_of_the_rarer_option")
+    table = np.array([[_option_use(job) for job in jobs] for jobs in runs.values()])  # [cost, seed, measure]
+    with drawing(lab.out / "options.png", "Options on the door puzzle", columns=3) as panels:
+        for axes, shown in zip(panels, ((0,), (1, 2), (3,)), strict=True):
+            for index in shown:
+                band(axes, np.arange(len(COSTS)), table[..., index].T, measures[index].replace("_", " "))
+            axes.set(xticks=range(len(COSTS)), xticklabels=COSTS, xlabel="deliberation cost")
+    return {
+        f"{cost:g}": dict(zip(measures, map(summary, row.T), strict=True))
+        for cost, row in zip(COSTS, table, strict=True)
+    }
+
+
+def _option_use(job: Job) -> tuple[float, float, float, float]:
+    rollout = played(*trained(job.folder), job.settings.task)
+    reset, option = rollout.experience.reset.numpy(), rollout.experience.option.numpy()
+    begins = reset | rollout.experience.switched.numpy()
+    mean_return = np.mean([total for total, _ in rollout.episodes]).item()
+    return mean_return, 1 / begins.mean(), 1 / reset.mean(), min(option.mean(), 1 - option.mean())
+
+
+def _trials(
+    lab: Laboratory, task: str, preset: str, steps: int, inits: list[Job] | None = None
+) -> dict[str, list[Job]]:
+    folder = f"{task}/{preset}{'-transferred' if inits else ''}"
+    return {
+        trial: lab.over_seeds(f"{folder}/{trial}", lab.settings(task, preset, steps, **changes), inits)
+        for trial, changes in TRIALS.items()
+    }
+
+
+def _untuned(lab: Laboratory, name: str, title: str, chosen: dict[str, Any]) -> Result:
+    runs = {network: lab.over_seeds(f"{name}/{network}", settings) for network, settings in chosen.items()}
+    lab.run(job for jobs in runs.values() for job in jobs)
+    return _compared(lab, name, title, runs, goal=3.0)
+
+
+def _compared(lab: Laboratory, name: str, title: str, runs: dict[str, list[Job]], goal: float) -> Result:
+    result: Result = {}
+    with drawing(lab.out / f"{name}.png", f"{title}: mean and 95% interval of {lab.seeds} seeds") as (axes,):
+        for network, jobs in runs.items():
+            (steps, *_), curves = zip(*map(curve, jobs), strict=True)
+            returns = np.array(curves)
+            band(axes, steps, returns, network.upper() if network in ABLATIONS else network)
+            # One lucky point does not count: the goal is reached by the mean of a twentieth of the run.
+            reached = np.lib.stride_tricks.sliding_window_view(returns, 5, axis=1).mean(axis=2) >= goal
+            result[network] = {
+                "runs": str(jobs[0].folder.parent.relative_to(lab.out)),
+                "final_return": summary(returns[:, -10:].mean(axis=1)),
+                "mean_return_over_the_run": summary(returns.mean(axis=1)),
+                f"seeds_that_reach_{goal:g}": int(reached.any(axis=1).sum()),
+                f"steps_to_{goal:g}": summary(steps[reached.argmax(axis=1) + 2]) if reached.any(axis=1).all() else None,
+            }
+        axes.set(xlabel="steps", ylabel="return")
+    return result

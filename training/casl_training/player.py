@@ -1,0 +1,83 @@
+"""Where rollouts come from: played in turn with learning, or by another process at the same time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Generator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+import torch.multiprocessing  # lets a child be given a GPU's tensors
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from casl_runtime import sim
+from casl_training import machine
+from casl_training.children import Child, SharedArray
+from casl_training.network import Network
+from casl_training.rollout import Actor, Rollout, blank_readings
+from casl_training.settings import MachineSettings, Settings
+from casl_training.worlds import PATIENCE_S, open_worlds
+
+Shared = dict[str, Tensor | SharedArray]
+
+
+def in_turn(network: Network, settings: Settings, seed: int) -> Generator[Rollout]:
+    with open_worlds(settings.task, settings.learner.worlds, seed, workers=0) as worlds:
+        actor, readings = Actor(network, worlds, settings.learner, seed), blank_readings(network, settings.learner)
+        while True:
+            yield actor.play(readings)
+
+
+def overlapped(network: Network, settings: Settings, seed: int, using: MachineSettings) -> Generator[Rollout]:
+    """Each rollout is played while the one before is learned from.
+
+    The player's weights are always exactly one update behind, so timing has no say in the result.
+    """
+    shared = [_shared(network.state_dict()), *(_shared(blank_readings(network, settings.learner)) for _ in range(2))]
+    weights, *buffers = map(_opened, shared)
+    device = torch.get_device_module(network.device)
+    device.synchronize()
+    with closing(Child(f"the process that plays {settings.task}", _play, settings, seed, using, *shared)) as player:
+        for readings in itertools.cycle(buffers):
+            played = player.answer(2 * PATIENCE_S + settings.learner.rollout_steps)
+            for name, tensor in network.state_dict(keep_vars=True).items():
+                if tensor.requires_grad:
+                    weights[name].copy_(tensor.detach())
+                else:  # the encoders' statistics, which the player keeps
+                    tensor.copy_(weights[name])
+            device.synchronize()
+            player.ask()
+            yield Rollout(
+                readings, *tree_map_only(np.ndarray, lambda x: torch.from_numpy(x).to(network.device), played)
+            )
+
+
+def _play(settings: Settings, seed: int, using: MachineSettings, weights: Shared, *buffers: Shared) -> Generator[Any]:
+    network = machine.network_on(using, sim.make(settings.task).interface, settings.network)
+    network.load_state_dict(_opened(weights), assign=True)
+    assert using.workers
+    # One worker would only be waited for, so then the player does its work.
+    workers = using.workers * (using.workers > 1)
+    with open_worlds(settings.task, settings.learner.worlds, seed, workers) as worlds, machine.set_up(threads=1):
+        actor = Actor(network, worlds, settings.learner, seed)
+        for readings in itertools.cycle(map(_opened, buffers)):
+            _, *played = actor.play(readings)
+            yield tree_map_only(Tensor, lambda tensor: tensor.numpy(force=True), played)
+
+
+def _shared(tensors: dict[str, Tensor]) -> Shared:
+    """Copies that both processes can reach. PyTorch's own sharing on the CPU fails in a container's small /dev/shm."""
+    shared: Shared = {
+        name: SharedArray(tensor.shape, tensor.numpy().dtype) if tensor.is_cpu else torch.empty_like(tensor)
+        for name, tensor in tensors.items()
+    }
+    for name, copy in _opened(shared).items():
+        copy.copy_(tensors[name])
+    return shared
+
+
+def _opened(shared: Shared) -> dict[str, Tensor]:
+    return {name: each if isinstance(each, Tensor) else torch.from_numpy(each.view()) for name, each in shared.items()}
