@@ -64,10 +64,44 @@ def test_a_worker_that_hangs_is_an_error(monkeypatch):
     assert not worker.is_running()
 
 
+def test_time_spent_suspended_is_not_held_against_a_worker(tmp_path):
+    (tmp_path / "paused.py").write_text("""
+import os, signal, time
+from casl_training.children import Child
+
+def job():
+    yield
+    time.sleep(0.05)
+    os.kill(os.getppid(), signal.SIGSTOP)
+    time.sleep(1.5)
+    os.kill(os.getppid(), signal.SIGCONT)
+    time.sleep(0.1)
+    yield "answered"
+
+if __name__ == "__main__":
+    child = Child("it", job)
+    child.answer(30)
+    child.ask()
+    print(child.answer(1))
+    child.close()
+""")
+    assert kit.command("python", tmp_path / "paused.py").stdout == "answered\n"
+
+
 def test_the_seed_decides_the_result():
     first = trained(DOOR, workers=0)
     assert torch.equal(first, trained(DOOR, workers=0))
     assert not torch.equal(first, trained(DOOR.model_copy(update={"seed": 1}), workers=0))
+
+
+def test_threads_that_share_a_minibatch_unevenly_get_the_same_gradient():
+    settings = presets.changed(DOOR, {"learner": {"minibatches": 1, "epochs": 1, "optimiser": "adam"}})
+    gradients = []
+    for threads in (1, 3, 20):
+        with start(settings, MachineSettings(device="cpu", workers=0, threads=threads)) as run:
+            run.advance()
+        gradients.append([weight.grad for weight in run.learner.network.parameters()])
+    torch.testing.assert_close(gradients[1:], gradients[:1] * 2)
 
 
 def test_overlap_plays_exactly_one_update_behind_whatever_the_timing():
@@ -136,7 +170,7 @@ def test_a_dead_worker_and_then_a_killed_trainer_lose_nothing_but_time(tmp_path)
         (1, False, "light", True, ("cpu", 0, 1, "float32", False)),
         (2, True, "light", False, ("cpu", 1, 1, "float32", False)),
         (2, False, "strided", True, ("cpu", 2, 1, "float32", False)),
-        (2, False, "paper", False, ("cpu", 0, 2, "float32", False)),
+        (2, False, "paper", False, ("cpu", 1, 2, "float32", False)),
         (16, True, "residual", True, ("cuda", 8, 1, "bfloat16", True)),
     ],
 )

@@ -176,14 +176,23 @@ def test_mfccs_are_the_cosine_transform_stretched():
     assert_close(picture.max(), 4, 0.1)  # 32 / 2 * sqrt(2 / 32)
 
 
-def test_the_paper_encoder_is_three_plain_convolutions_however_the_batch_is_cut():
-    encoder = Encoder(ImageSensor(), NetworkSettings(encoder="paper", width=0))
-    pictures = torch.randint(256, (encoder.piece + 2, 84, 84, 1), dtype=torch.uint8)
-    plain = pictures.permute(0, 3, 1, 2) / 255
-    for layer in encoder.convolutions:
-        plain = torch.conv2d(plain, layer.weight.reshape(32, -1, 3, 3), layer.bias, stride=2, padding=1).relu()
-    assert encoder.width == 3872
-    torch.testing.assert_close(encoder(encoder.prepare(pictures)), plain.permute(0, 2, 3, 1).flatten(1))
+@pytest.mark.parametrize("lit", [0, 0.004, 1])
+@pytest.mark.parametrize("shape", [(84, 84, 1), (21, 30, 3)])
+def test_the_paper_encoder_is_three_plain_convolutions_however_much_is_black(shape, lit):
+    torch.manual_seed(0)
+    sensor = ImageSensor(height=shape[0], width=shape[1], channels=shape[2])
+    encoder = Encoder(sensor, NetworkSettings(encoder="paper", width=0)).double()
+    encoder.piece, weights = 4, list(encoder.parameters())
+    for weight in weights:
+        torch.nn.init.normal_(weight, std=0.2)
+    pictures = torch.randn(6, *shape).double() * (torch.rand(6, *shape[:2], 1) < lit)
+    plain = pictures.permute(0, 3, 1, 2)
+    for weight, bias in zip(weights[::2], weights[1::2], strict=True):
+        plain = torch.conv2d(plain, weight.reshape(32, -1, 3, 3), bias, stride=2, padding=1).relu()
+    plain, fast = plain.permute(0, 2, 3, 1).flatten(1), encoder(pictures)
+    torch.testing.assert_close(fast, plain)
+    pull = torch.randn_like(plain)
+    torch.testing.assert_close(*(torch.autograd.grad(each, weights, pull) for each in (fast, plain)))
 
 
 def test_what_never_moves_is_taken_out_of_a_games_picture():

@@ -14,6 +14,8 @@ import numpy as np
 
 from casl_runtime.errors import CaslError
 
+SPELL_S = 0.25
+
 
 class WorkerError(CaslError):
     pass
@@ -46,7 +48,8 @@ class Child:
 
     def answer(self, patience_s: float) -> Any:
         try:
-            if not self._pipe.poll(patience_s):
+            # In short spells, so that a night under Ctrl-Z uses up only one.
+            if not any(self._pipe.poll(SPELL_S) for _ in range(math.ceil(patience_s / SPELL_S))):
                 raise WorkerError(f"{self._name} gave no answer for {patience_s:g} s")
             answer = self._pipe.recv()
         except (EOFError, OSError):

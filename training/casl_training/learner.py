@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -48,9 +51,19 @@ def entropy(probabilities: Tensor) -> Tensor:
     return -(probabilities * probabilities.clamp(min=1e-12).log()).sum(dim=-1).mean()
 
 
+def _parts(whole: range, count: int) -> list[range]:
+    """As even as can be, and none empty."""
+    edges = [len(whole) * index // count for index in range(count + 1)]
+    return [whole[start:stop] for start, stop in itertools.pairwise(edges) if stop > start]
+
+
 class Learner(ABC):
-    def __init__(self, network: Network, settings: LearnerSettings) -> None:
-        self.network, self.settings = network, settings
+    def __init__(self, network: Network, settings: LearnerSettings, threads: int = 1) -> None:
+        self.network, self.settings, self._threads = network, settings, threads
+        # Each takes its share of a minibatch right through the network. PyTorch's own threads would meet after every
+        # layer, and gain half as much.
+        pool = ThreadPoolExecutor(threads, "casl-learner", torch.set_flush_denormal, (True,))
+        self._map = pool.map if threads > 1 else map
         self._weights = list(network.parameters())
         hidden = {each for each in self._weights if each.dim() > 1} - {network.options.heads.weight}
         evened = [each for each in self._weights if each in hidden and settings.optimiser == "muon"]
@@ -73,18 +86,25 @@ class Learner(ABC):
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = settings.learning_rate * remaining
         returns, advantages, bonus = self._targets(experience, settings.entropy * remaining)
-        edges = [settings.worlds * index // settings.minibatches for index in range(settings.minibatches + 1)]
-        # Worlds are independent, so shuffling them would gain little, and would copy every reading.
-        for worlds in list(map(slice, edges, edges[1:])) * settings.epochs:
+
+        def gradients(worlds: range, among: range) -> tuple[tuple[Tensor, ...], dict[str, Tensor], Heads, Tensor]:
+            rows = slice(worlds.start, worlds.stop)
             losses, heads, attention = self.losses(
-                {name: readings[worlds] for name, readings in rollout.readings.items()},
-                {name: tensor[worlds] for name, tensor in rollout.first_state.items()},
-                Experience(*(tensor[:, worlds].contiguous() for tensor in experience)),
-                Targets(returns[:, worlds].contiguous(), advantages[:, worlds].contiguous(), bonus),
+                {name: readings[rows] for name, readings in rollout.readings.items()},
+                {name: tensor[rows] for name, tensor in rollout.first_state.items()},
+                Experience(*(tensor[:, rows].contiguous() for tensor in experience)),
+                Targets(returns[:, rows].contiguous(), advantages[:, rows].contiguous(), bonus),
             )
-            for weight in self._weights:
-                weight.grad = None
-            torch.stack(list(losses.values())).sum().backward()
+            share = torch.stack(list(losses.values())).sum() * (len(worlds) / len(among))
+            return torch.autograd.grad(share, self._weights), losses, heads, attention
+
+        # Worlds are independent, so shuffling them would gain little, and would copy every reading.
+        for minibatch in _parts(range(settings.worlds), settings.minibatches) * settings.epochs:
+            (total, losses, heads, attention), *others = self._map(
+                partial(gradients, among=minibatch), _parts(minibatch, self._threads)
+            )
+            for weight, first, *rest in zip(self._weights, total, *(other[0] for other in others), strict=True):
+                weight.grad = sum(rest, first).contiguous()
             torch.nn.utils.clip_grad_norm_(self._weights, settings.max_gradient_norm)
             for optimiser in self.optimisers:
                 optimiser.step()
@@ -147,5 +167,5 @@ class Clipped(Learner):
         return -torch.minimum(ratio * targets.advantages, clipped * targets.advantages).mean()
 
 
-def make_learner(network: Network, settings: LearnerSettings) -> Learner:
-    return (A2oc if settings.algorithm == "a2oc" else Clipped)(network, settings)
+def make_learner(network: Network, settings: LearnerSettings, threads: int = 1) -> Learner:
+    return (A2oc if settings.algorithm == "a2oc" else Clipped)(network, settings, threads)

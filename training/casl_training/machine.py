@@ -16,7 +16,7 @@ from casl_runtime.contract import Interface
 from casl_runtime.errors import CaslError
 from casl_runtime.process import keep_freed_memory
 from casl_training.network import Network
-from casl_training.settings import MachineSettings, NetworkSettings, Settings
+from casl_training.settings import HEAVY_ENCODERS, MachineSettings, NetworkSettings, Settings
 
 
 def settle(asked: MachineSettings, settings: Settings, is_slow_task: bool) -> MachineSettings:
@@ -27,9 +27,9 @@ def settle(asked: MachineSettings, settings: Settings, is_slow_task: bool) -> Ma
     device = asked.device or ("cuda" if settings.network.encoder != "light" and torch.cuda.is_available() else "cpu")
     cores = joblib.cpu_count()  # which heeds a container's quota
     on_gpu = device == "cuda"
-    # Large convolutions share out well among threads. Small networks do not, and gain more from overlap.
-    wants_threads = not on_gpu and settings.network.encoder in ("paper", "residual")
-    workers = 0 if cores == 1 or wants_threads else cores if is_slow_task else 1
+    # Large convolutions share out well among threads. Small networks would only queue for the interpreter.
+    wants_threads = not on_gpu and settings.network.encoder in HEAVY_ENCODERS
+    workers = 0 if cores == 1 else cores if is_slow_task else 1
     chosen = {
         "device": device,
         "threads": min(torch.get_num_threads(), cores) if wants_threads else 1,
@@ -41,7 +41,7 @@ def settle(asked: MachineSettings, settings: Settings, is_slow_task: bool) -> Ma
 
 
 @contextmanager
-def set_up(threads: int) -> Iterator[None]:
+def set_up(threads: int = 1) -> Iterator[None]:
     """Make this process fast at training."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)

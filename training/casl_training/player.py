@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,18 +51,17 @@ def overlapped(network: Network, settings: Settings, seed: int, using: MachineSe
                     tensor.copy_(weights[name])
             device.synchronize()
             player.ask()
-            yield Rollout(
-                readings, *tree_map_only(np.ndarray, lambda x: torch.from_numpy(x).to(network.device), played)
-            )
+            yield Rollout(readings, *tree_map_only(np.ndarray, partial(torch.as_tensor, device=network.device), played))
 
 
 def _play(settings: Settings, seed: int, using: MachineSettings, weights: Shared, *buffers: Shared) -> Generator[Any]:
     network = machine.network_on(using, sim.make(settings.task).interface, settings.network)
     network.load_state_dict(_opened(weights), assign=True)
-    assert using.workers
+    assert using.workers and using.threads
+    threads = max(using.threads // 4, 1)  # playing is about a quarter of the work
     # One worker would only be waited for, so then the player does its work.
     workers = using.workers * (using.workers > 1)
-    with open_worlds(settings.task, settings.learner.worlds, seed, workers) as worlds, machine.set_up(threads=1):
+    with open_worlds(settings.task, settings.learner.worlds, seed, workers) as worlds, machine.set_up(threads):
         actor = Actor(network, worlds, settings.learner, seed)
         for readings in itertools.cycle(map(_opened, buffers)):
             _, *played = actor.play(readings)

@@ -18,9 +18,8 @@ from casl_training.settings import LearnerSettings
 from casl_training.worlds import Worlds
 
 Episode = tuple[float, bool | None]  # its return, and whether it was a success, if the task has such a thing
-CutShort = tuple[
-    Tensor, Readings, State
-]  # of episodes that ran out of time: their [step and world], and how they stood
+# Of episodes that ran out of time: each one's step and world, its last raw readings, and its state.
+CutShort = tuple[Tensor, Readings, State]
 
 
 class Experience(NamedTuple):
@@ -111,7 +110,7 @@ class Actor:
 
     @torch.inference_mode()
     def _play(self, stored: Readings) -> tuple[list[Step], list[Tensor], np.ndarray, list[Episode], list[CutShort]]:
-        """Only what the next action waits for is done step by step."""
+        """Only what the next action waits for is done step by step. The array holds rewards and lost lives."""
         worlds, device, outcome = self.worlds, self.network.device, self.worlds.outcome
         steps, resets, outcomes = [], [self.reset], np.zeros((2, self.settings.rollout_steps, len(worlds)), np.float32)
         episodes: list[Episode] = []

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from casl_runtime.contract import Record
 
+HEAVY_ENCODERS = ("residual", "paper")
 MAX_ROLLOUT = 1 << 18  # steps over all worlds. So many of Atari's take 8 GB
 
 
@@ -98,7 +99,7 @@ class MachineSettings(Record):
     """Processes that run the simulators while the last rollout is learned from. With 0, playing and learning take
     turns in one process."""
     threads: int | None = Field(None, ge=1, le=1024)
-    """PyTorch's."""
+    """That share each minibatch."""
     precision: Literal["float32", "bfloat16"] | None = None
     """Of the encoders. The rest is always float32."""
     compile: bool | None = None

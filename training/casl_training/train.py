@@ -54,12 +54,12 @@ def start(
 ) -> Iterator[Run]:
     steps, task = resumed.progress.steps if resumed else 0, sim.make(settings.task)
     machine = settle(machine, settings, task.is_slow)
-    with set_up(machine.threads or 1):
+    with set_up():
         # A resumed run must not replay the episodes that it began with.
         seed = int(np.random.SeedSequence([settings.seed, steps]).generate_state(1)[0])
         torch.manual_seed(seed)
         network = network_on(machine, task.interface, settings.network)
-        learner = make_learner(network, settings.learner)
+        learner = make_learner(network, settings.learner, machine.threads or 1)
         if resumed:
             resumed.restore(learner)
         elif init:

@@ -1,0 +1,166 @@
+"""The parts that encoders are built from. Pictures are [batch, height, width, channel] throughout."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Unit(nn.Module):
+    """A uint8 picture as 0..1. A picture of sound is left as it is."""
+
+    def forward(self, picture: Tensor) -> Tensor:
+        # PyTorch has no vector instructions for going from uint8 straight to float, and takes ten times as long.
+        return picture if picture.is_floating_point() else picture.short().float().mul_(1 / 255)
+
+
+class Novelty(nn.Module):
+    """A picture less the mean of those seen in training. What moves in a game is small beside what never does."""
+
+    GAIN, SLOWEST_RATE = 4.0, 0.002
+    mean: Tensor
+    rollouts: Tensor
+
+    def __init__(self, shape: torch.Size) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("rollouts", torch.zeros(()))
+
+    def forward(self, picture: Tensor) -> Tensor:
+        return torch.add(-self.GAIN * self.mean, picture, alpha=self.GAIN)
+
+    def track(self, outputs: Tensor) -> None:
+        self.rollouts += 1
+        self.mean += outputs.mean(dim=0) / self.GAIN * self.rollouts.reciprocal().clamp(min=self.SLOWEST_RATE)
+
+
+class Patches(nn.Module):
+    """Each size x size patch of a picture as the channels of one pixel, with the picture padded to fit.
+
+    Followed by a 1x1 convolution this is a strided one. On a picture's few channels, a CPU learns it far faster so.
+    """
+
+    order: Tensor
+
+    def __init__(self, shape: torch.Size, size: int, stride: int, dilation: int = 1) -> None:
+        super().__init__()
+        below, beside = (max(-length % stride + size - stride, 0) for length in shape[:2])
+        self.padding = (0, 0, (beside + 1) // 2, beside // 2, (below + 1) // 2, below // 2)
+        padded = functional.pad(torch.empty(shape), self.padding)
+        places = torch.arange(padded.numel()).reshape(padded.shape).unfold(0, size, stride).unfold(1, size, stride)
+        places = places[..., ::dilation, ::dilation].flatten(2)
+        self.shape = places.shape
+        self.register_buffer("order", places.reshape(1, -1), persistent=False)
+
+    def forward(self, picture: Tensor) -> Tensor:
+        if any(self.padding):
+            picture = functional.pad(picture, self.padding)
+        return picture.flatten(1).gather(1, self.order.expand(len(picture), -1)).unflatten(1, self.shape)
+
+
+class Convolution(nn.Conv2d):
+    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, 3, stride, padding=1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class Rectified(Convolution):
+    def forward(self, input: Tensor) -> Tensor:
+        # In place on the permuted view, the ReLU would cost autograd two copies.
+        return nn.Conv2d.forward(self, input.permute(0, 3, 1, 2)).relu_().permute(0, 2, 3, 1)
+
+
+class PerPatch(nn.Conv2d):
+    """A 1x1 convolution, as the one form of product whose gradient is quick for so many rows and so few columns."""
+
+    def __init__(self, inputs: int, outputs: int, rectify: bool = True) -> None:
+        super().__init__(inputs, outputs, 1)
+        self.rectify = rectify
+
+    def forward(self, input: Tensor) -> Tensor:
+        assert self.bias is not None
+        rows = (input.flatten(0, 2) @ self.weight.flatten(1).T.contiguous()).add_(self.bias)
+        return (rows.relu_() if self.rectify else rows).unflatten(0, input.shape[:3])
+
+
+class Pool(nn.MaxPool2d):
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class Residual(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        super().__init__(nn.ReLU(), Rectified(channels, channels), Convolution(channels, channels))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input + super().forward(input)
+
+
+class WhereAndWhat(nn.Module):
+    """Every patch in its place, and beside them the strongest response to each 3x3 pattern of patches, anywhere.
+
+    The second part learns "this is next to that" once for all places. Without it, a policy on mining can go a
+    million steps without finding that the sound matters, since it only matters together with such a relation.
+    """
+
+    def __init__(self, shape: torch.Size, channels: int, patterns: int) -> None:
+        super().__init__()
+        self.strongest = nn.Sequential(
+            Convolution(channels, patterns), Pool((shape[0], shape[1])), nn.Flatten(), nn.LayerNorm(patterns)
+        )
+        nn.init.constant_(self.strongest[-1].get_parameter("weight"), 2.0)  # they are few beside the patches
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return torch.cat([patches.flatten(1), self.strongest(patches)], dim=1)
+
+
+class TwoHalvings(nn.Module):
+    """Two rectified 3x3 stride-2 convolutions, which are nine tenths of the work in the paper's encoder.
+
+    Each output sees a 7x7 window. Where that is black, the output is what it would be in a black picture, so on a
+    gridworld or in a game with a black ground most need not be worked out.
+    """
+
+    MOST_LIT = 0.4  # of the windows. With more, picking them out costs more than it saves
+    rows: Tensor
+    columns: Tensor
+    places: Tensor
+    inside: Tensor
+
+    def __init__(self, shape: torch.Size, channels: int) -> None:
+        super().__init__()
+        self.patches = Patches(shape, 3, 2)
+        self.first, self.second = PerPatch(self.patches.shape[2], channels), Rectified(channels, channels, stride=2)
+        # For each window: the place of each value in its 3x3 patches, counted from 1 so that padding is 0.
+        numbered = self.patches(torch.arange(1, shape.numel() + 1).reshape(1, *shape))
+        places = functional.pad(numbered[0], (0, 0, 1, 1, 1, 1)).unfold(0, 3, 2).unfold(1, 3, 2).movedim(2, 4)
+        rows, columns = (abs(torch.arange(n)[::4, None] - torch.arange(n)) <= 3 for n in shape[:2])
+        tables = {
+            "places": places.flatten(0, 1),
+            "inside": places.flatten(0, 1).any(dim=3, keepdim=True).float(),  # the second's padding is 0, not a patch
+            "rows": rows.float(),  # [window, pixel]
+            "columns": columns.repeat_interleave(shape[2], dim=1).T.float(),
+        }
+        for name, table in tables.items():
+            self.register_buffer(name, table.contiguous(), persistent=False)
+
+    def forward(self, picture: Tensor) -> Tensor:
+        if not picture.is_cpu or torch.compiler.is_compiling() or torch.onnx.is_in_onnx_export():
+            return self._everywhere(picture)
+        light = (self.rows @ (picture.flatten(2).abs() @ self.columns)).flatten()
+        if len(lit := light.nonzero()[:, 0]) > self.MOST_LIT * len(light):
+            return self._everywhere(picture)
+        values, window = functional.pad(picture.flatten(1), (1, 0)), lit % len(self.places)
+        places = self.places.index_select(0, window).add_((lit // len(self.places) * values.shape[1]).view(-1, 1, 1, 1))
+        first = self.first(values.flatten().index_select(0, places.flatten()).view(places.shape))
+        weight = self.second.weight.permute(2, 3, 1, 0).flatten(0, 2)
+        second = (first * self.inside.index_select(0, window)).flatten(1) @ weight + self.second.bias
+        black = self._everywhere(torch.zeros_like(picture[:1]))
+        outputs = black.flatten(0, 2).repeat(len(picture), 1).index_copy_(0, lit, second.relu_().to(black.dtype))
+        return outputs.unflatten(0, (-1, *black.shape[1:3]))
+
+    def _everywhere(self, picture: Tensor) -> Tensor:
+        return self.second(self.first(self.patches(picture)))
