@@ -19,11 +19,12 @@ from casl_runtime.policy import OUTPUTS, PolicyFile
 RATE_HZ = 16_000
 
 
-def arguments(description: str, **defaults: float) -> argparse.Namespace:
+def arguments(description: str, **defaults: float | str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--json", action="store_true", help="print one object")
     for name, default in defaults.items():
-        parser.add_argument(f"--{name}", type=type(default), default=default)
+        kind = {"action": "store_true"} if default is False else {"type": type(default), "default": default}
+        parser.add_argument(f"--{name}", **kind)
     return parser.parse_args()
 
 
