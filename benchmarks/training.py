@@ -45,8 +45,8 @@ TUNINGS = {
     "sb3-contrib": {"all threads": {"threads": CORES}, "one thread": {"threads": 1}},
 }
 BEST = {
-    "light": {"sample-factory": ["serial", "async"], "sb3-contrib": ["all threads"]},
-    "paper": {"sample-factory": ["serial"], "sb3-contrib": ["all threads"]},
+    "light": {"sample-factory": ["serial", "async"], "sb3-contrib": ["all threads", "one thread"]},
+    "paper": {"sample-factory": ["serial", "async, all threads"], "sb3-contrib": ["all threads"]},
 }
 
 
@@ -70,6 +70,7 @@ def theirs(peer: str, settings, limits: dict, tuning: dict) -> dict:
         ended = subprocess.run(command, env=os.environ | paths, capture_output=True, text=True)
         if not result.exists():
             sys.exit(f"{peer} failed:\n{ended.stderr[-3000:]}")
+        print(peer, settings.network.encoder, tuning, result.read_text(), file=sys.stderr)
         return json.loads(result.read_text())
 
 

@@ -139,6 +139,7 @@ def recurrent_ppo():
         "shared_lstm": True,
         "enable_critic_lstm": False,
         "normalize_images": False,
+        "ortho_init": False,  # which cannot take channels-last weights
         "optimizer_kwargs": {"fused": True, "eps": 1e-5},
     }
     sizes = {"n_steps": LEARNER.rollout_steps, "batch_size": BATCH // LEARNER.minibatches, "n_epochs": LEARNER.epochs}

@@ -27,12 +27,11 @@ SMALL = ("--learner.worlds", 8, "--network.width", 16, "--network.memory-width",
 @pytest.mark.parametrize(
     ("preset", "changes", "updates", "least", "most"),
     [
-        ("casl", {}, 60, 0.95, 1),
-        ("casl", {"optimiser": "adam", "learning_rate": 5e-3}, 120, 0.95, 1),
-        ("a2oc", {"learning_rate": 1e-2}, 200, 0.95, 1),
-        ("v-a-ff", {}, 60, 0.35, 0.65),
+        ("casl", {"minibatches": 2}, 60, 0.95, 1),
+        ("a2oc", {"learning_rate": 3e-3}, 270, 0.95, 1),
+        ("v-a-ff", {"minibatches": 2}, 60, 0.35, 0.65),
     ],
-    ids=["muon", "adam", "a2oc", "no memory"],
+    ids=["clipped, with Muon", "a2oc, with Adam", "no memory"],
 )
 def test_it_learns_a_task_that_needs_hearing_and_memory(preset, changes, updates, least, most):
     torch.manual_seed(0)

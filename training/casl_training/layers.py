@@ -128,39 +128,42 @@ class TwoHalvings(nn.Module):
     rows: Tensor
     columns: Tensor
     places: Tensor
-    inside: Tensor
+    borders: Tensor
+    border_of: Tensor
 
     def __init__(self, shape: torch.Size, channels: int) -> None:
         super().__init__()
         self.patches = Patches(shape, 3, 2)
         self.first, self.second = PerPatch(self.patches.shape[2], channels), Rectified(channels, channels, stride=2)
-        # For each window: the place of each value in its 3x3 patches, counted from 1 so that padding is 0.
-        numbered = self.patches(torch.arange(1, shape.numel() + 1).reshape(1, *shape))
-        places = functional.pad(numbered[0], (0, 0, 1, 1, 1, 1)).unfold(0, 3, 2).unfold(1, 3, 2).movedim(2, 4)
+        # Where each window's 3x3 patches are found in [0, 1, *picture]. Each ends with the 1, for the first's bias,
+        # so that padding of either convolution is all zeros, and comes out as zeros.
+        numbered = functional.pad(self.patches(torch.arange(shape.numel()).reshape(1, *shape) + 2)[0], (0, 1), value=1)
+        places = (
+            functional.pad(numbered, (0, 0, 1, 1, 1, 1)).unfold(0, 3, 2).unfold(1, 3, 2).movedim(2, 4).flatten(0, 1)
+        )
+        borders, border_of = (places == 1).unique(dim=0, return_inverse=True)  # black windows differ only in padding
         rows, columns = (abs(torch.arange(n)[::4, None] - torch.arange(n)) <= 3 for n in shape[:2])
-        tables = {
-            "places": places.flatten(0, 1),
-            "inside": places.flatten(0, 1).any(dim=3, keepdim=True).float(),  # the second's padding is 0, not a patch
-            "rows": rows.float(),  # [window, pixel]
-            "columns": columns.repeat_interleave(shape[2], dim=1).T.float(),
-        }
-        for name, table in tables.items():
+        tables = {"places": places, "borders": borders.float(), "border_of": border_of, "rows": rows.float()}
+        for name, table in (tables | {"columns": columns.repeat_interleave(shape[2], dim=1).T.float()}).items():
             self.register_buffer(name, table.contiguous(), persistent=False)
 
     def forward(self, picture: Tensor) -> Tensor:
         if not picture.is_cpu or torch.compiler.is_compiling() or torch.onnx.is_in_onnx_export():
             return self._everywhere(picture)
-        light = (self.rows @ (picture.flatten(2).abs() @ self.columns)).flatten()
-        if len(lit := light.nonzero()[:, 0]) > self.MOST_LIT * len(light):
+        light = self.rows @ (picture.flatten(2).abs() @ self.columns)  # in each window
+        if len(lit := light.flatten().nonzero()[:, 0]) > self.MOST_LIT * light.numel():
             return self._everywhere(picture)
-        values, window = functional.pad(picture.flatten(1), (1, 0)), lit % len(self.places)
-        places = self.places.index_select(0, window).add_((lit // len(self.places) * values.shape[1]).view(-1, 1, 1, 1))
-        first = self.first(values.flatten().index_select(0, places.flatten()).view(places.shape))
+        values = torch.cat([torch.arange(2).to(picture).expand(len(picture), 2), picture.flatten(1)], dim=1)
+        starts = (lit // len(self.places) * values.shape[1]).view(-1, 1, 1, 1)
+        places = self.places.index_select(0, lit % len(self.places)).add_(starts)
+        windows = torch.cat([self.borders, values.flatten().index_select(0, places.flatten()).view(places.shape)])
+        with_bias = torch.cat([self.first.weight.flatten(1).T, self.first.get_parameter("bias")[None]])
+        first = (windows.flatten(0, 2) @ with_bias).relu_()
         weight = self.second.weight.permute(2, 3, 1, 0).flatten(0, 2)
-        second = (first * self.inside.index_select(0, window)).flatten(1) @ weight + self.second.bias
-        black = self._everywhere(torch.zeros_like(picture[:1]))
-        outputs = black.flatten(0, 2).repeat(len(picture), 1).index_copy_(0, lit, second.relu_().to(black.dtype))
-        return outputs.unflatten(0, (-1, *black.shape[1:3]))
+        second = torch.addmm(self.second.get_parameter("bias"), first.view(len(windows), -1), weight).relu_()
+        black, bright = second.split([len(self.borders), len(lit)])
+        outputs = black.index_select(0, self.border_of).repeat(len(picture), 1).index_copy_(0, lit, bright)
+        return outputs.unflatten(0, light.shape)
 
     def _everywhere(self, picture: Tensor) -> Tensor:
         return self.second(self.first(self.patches(picture)))

@@ -119,10 +119,12 @@ class Learner(ABC):
         losses = {
             "policy": self._policy_loss(pick(probabilities, played.action), value.detach(), played, targets),
             "value": 0.5 * (targets.returns - value).square().mean(),
-            "termination": termination_loss(heads, played.last_option, played.reset, self.settings),
             "entropy": -targets.entropy_bonus * entropy(probabilities),
-            "attention_entropy": -self.settings.attention_entropy * entropy(attention),
         }
+        if self.network.options.count > 1:
+            losses["termination"] = termination_loss(heads, played.last_option, played.reset, self.settings)
+        if self.network.attention.score:
+            losses["attention_entropy"] = -self.settings.attention_entropy * entropy(attention)
         return losses, heads, attention
 
     @torch.no_grad()

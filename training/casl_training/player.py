@@ -42,9 +42,10 @@ def overlapped(network: Network, settings: Settings, seed: int, using: MachineSe
     device = torch.get_device_module(network.device)
     device.synchronize()
     with closing(Child(f"the process that plays {settings.task}", _play, settings, seed, using, *shared)) as player:
+        ours = network.state_dict(keep_vars=True)
         for readings in itertools.cycle(buffers):
             played = player.answer(2 * PATIENCE_S + settings.learner.rollout_steps)
-            for name, tensor in network.state_dict(keep_vars=True).items():
+            for name, tensor in ours.items():
                 if tensor.requires_grad:
                     weights[name].copy_(tensor.detach())
                 else:  # the encoders' statistics, which the player keeps
