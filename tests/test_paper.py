@@ -55,6 +55,14 @@ def test_what_is_typed_beats_the_preset_which_beats_the_task(typed):
         typed("door --preset vff")
 
 
+def test_settings_are_checked_together_and_not_before_the_preset(typed):
+    assert typed("door --preset a2oc --learner.worlds 1")[0].settings.learner.worlds == 1
+    with pytest.raises(ValueError, match="use 1 or fewer"):
+        typed("door --learner.worlds 1")
+    with pytest.raises(ValueError, match="past the limit"):
+        typed("door --learner.worlds 65536")
+
+
 def test_init_lends_the_network_and_nothing_else(typed, tmp_path):
     alone = MachineSettings(device="cpu", workers=0)
     source = typed("door --preset v-o-lstm --steps 1 --learner.worlds 4")[0]

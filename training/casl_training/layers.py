@@ -118,7 +118,7 @@ class WhereAndWhat(nn.Module):
 
 
 class TwoHalvings(nn.Module):
-    """Two rectified 3x3 stride-2 convolutions, which are nine tenths of the work in the paper's encoder.
+    """Two rectified 3x3 stride-2 convolutions, which are most of the work in the paper's encoder.
 
     Each output sees a 7x7 window. Where that is black, the output is what it would be in a black picture, so on a
     gridworld or in a game with a black ground most need not be worked out.

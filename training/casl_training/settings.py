@@ -74,14 +74,6 @@ class LearnerSettings(Record):
     termination_margin: float = Field(0.0002, ge=0)
     max_gradient_norm: float = Field(0.5, gt=0)
 
-    @model_validator(mode="after")
-    def _workable(self) -> LearnerSettings:
-        if self.minibatches > self.worlds:
-            raise ValueError(f"minibatches={self.minibatches} would leave some empty; use {self.worlds} or fewer")
-        if self.worlds * self.rollout_steps > MAX_ROLLOUT:
-            raise ValueError(f"worlds times rollout_steps is past the limit of {MAX_ROLLOUT:,}; lower one of them")
-        return self
-
 
 class Settings(Record):
     task: str
@@ -89,6 +81,16 @@ class Settings(Record):
     seed: int = Field(0, ge=0, lt=1 << 63)
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
+
+    # Checked here, once the task's defaults, the presets and what was typed have all come together.
+    @model_validator(mode="after")
+    def _workable(self) -> Settings:
+        worlds, minibatches = self.learner.worlds, self.learner.minibatches
+        if minibatches > worlds:
+            raise ValueError(f"minibatches={minibatches} would leave some empty; use {worlds} or fewer")
+        if worlds * self.learner.rollout_steps > MAX_ROLLOUT:
+            raise ValueError(f"worlds times rollout_steps is past the limit of {MAX_ROLLOUT:,}; lower one of them")
+        return self
 
 
 class MachineSettings(Record):

@@ -43,8 +43,8 @@ class Worlds:
 def in_process(simulator: Simulator, board: Board | None = None, rows: slice = slice(None)) -> Worlds:
     def advance() -> None:
         outcome = simulator.advance(worlds.actions)
-        for shared, fresh in zip(worlds.outcome, outcome, strict=True):
-            shared[:] = fresh
+        for name, fresh in outcome._asdict().items():
+            getattr(worlds.outcome, name)[:] = fresh
         if len(late := np.flatnonzero(outcome.truncated)):
             _write(worlds.last_observation, late, simulator.observe(late))
         simulator.restart(np.flatnonzero(outcome.terminated | outcome.truncated))
