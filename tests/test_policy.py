@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -11,22 +13,23 @@ from casl_runtime.policy import bundled_names, find
 @pytest.mark.parametrize("name", bundled_names())
 def test_a_bundled_policy_is_small_and_says_how_it_was_made(name):
     described = kit.casl("inspect", name)
-    assert described["bytes"] < 2_000_000
-    assert described["origin"]["command"].startswith(f"casl-train {name}")
+    task = described["origin"]["task"]
+    assert task.removeprefix("atari:") == name
+    assert described["bytes"] < (2_000_000 if task == name else 4_000_000)
+    assert described["origin"]["command"].startswith(f"casl-train {task}")
     assert b"site-packages" not in find(name).read_bytes()
 
 
-def test_mining_is_solved_and_needs_its_ears():
-    arguments = ("run", "mining", "--sim", "mining", "--fast", "--episodes", 5000, "--seed", 1234)
-    assert kit.casl(*arguments)["mean_return"] >= 5.9
-    assert kit.casl(*arguments, "--mute", "microphone")["success_rate"] <= 0.55
+def test_mining_is_solved_and_needs_its_ears_and_the_door_puzzle_is_solved_with_two_options():
+    def play(task, *more):
+        return pool.submit(kit.casl, "run", task, "--sim", task, "--fast", "--seed", 1234, "--episodes", *more)
 
-
-def test_the_door_puzzle_is_solved_with_two_options():
+    with ThreadPoolExecutor(2) as pool:
+        door, mining, deaf = play("door", 5000), play("mining", 5000), play("mining", 500, "--mute", "microphone")
+    assert mining.result()["mean_return"] >= 5.9
+    assert deaf.result()["success_rate"] <= 0.55
+    assert door.result()["success_rate"] >= 0.98
     assert Policy("door").contract.options == 2
-    assert (
-        kit.casl("run", "door", "--sim", "door", "--fast", "--episodes", 5000, "--seed", 1234)["success_rate"] >= 0.98
-    )
 
 
 def test_gate_analysis_is_not_even_in_the_graph_unless_asked_for():

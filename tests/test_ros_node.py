@@ -19,14 +19,15 @@ from robot import Rig, SetBool, TwistStamped
 from tamper import with_changed_frame
 
 
-def test_the_closed_loop_over_dds_gives_the_same_trace_as_one_process(rig, tmp_path):
-    rig.start(source="sim", policy="mining", seed=4, trace=tmp_path / "ros.csv")
-    assert rig.spawn("simulator", source="sim", seed=4, episodes=40, fast=True).wait(60) == 0
+@pytest.mark.parametrize(("policy", "task", "episodes"), [("mining", "mining", 40), ("amidar", "atari:amidar", 1)])
+def test_the_closed_loop_over_dds_gives_the_same_trace_as_one_process(rig, tmp_path, policy, task, episodes):
+    rig.start(source="sim", policy=policy, seed=4, trace=tmp_path / "ros.csv")
+    assert rig.spawn("simulator", source="sim", policy=policy, seed=4, episodes=episodes, fast=True).wait(60) == 0
     result = kit.casl(
-        "run", "mining", "--sim", "mining", "--fast", "--episodes", 40, "--seed", 4, "--trace", tmp_path / "one.csv"
+        "run", policy, "--sim", task, "--fast", "--episodes", episodes, "--seed", 4, "--trace", tmp_path / "one.csv"
     )
     assert kit.rows(tmp_path / "ros.csv") == kit.rows(tmp_path / "one.csv")
-    assert rig.logged.count(": return ") == 40
+    assert rig.logged.count(": return ") == episodes
     assert f"mean {result['mean_return']:.2f}" in rig.logged
     assert {command for _, command in rig.commands} == {(0, 0, 0)}  # it armed itself, and would move no real base
 
