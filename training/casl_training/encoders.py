@@ -1,6 +1,6 @@
 """From one sensor's raw readings to a vector of features.
 
-An encoder has two halves. `prepare` takes no gradient, so a learner runs it once per reading; `layers` learns.
+An encoder has two halves. `prepare` takes no gradient, so a learner runs it once per reading; `forward` learns.
 """
 
 from __future__ import annotations
