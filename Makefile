@@ -20,6 +20,6 @@ test: .venv/installed
 # The ROS wheels exist only for some Pythons and platforms. Without them, the tests that need ROS are skipped.
 .venv/installed: pyproject.toml requirements-test.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet torch==2.13.0 --editable ".[train,atari,dev]"
+	.venv/bin/pip install --quiet torch==2.13.0 --editable ".[train,atari,doom,cluster,dev]"
 	-.venv/bin/pip install --quiet --requirement requirements-test.txt
 	touch $@

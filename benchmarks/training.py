@@ -12,17 +12,22 @@ import subprocess
 import sys
 import tempfile
 import venv
+from contextlib import ExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
 
+import cv2
 import joblib
 import numpy as np
+import torch
 
 import common
+from casl_runtime import sim
 from casl_training import presets
+from casl_training.children import Child
 from casl_training.settings import MachineSettings
 from casl_training.train import start
-from casl_training.worlds import open_worlds
+from casl_training.worlds import InProcess
 from training_clock import Clock
 
 ROOT, CORES = Path(__file__).resolve().parents[1], joblib.cpu_count()
@@ -55,7 +60,7 @@ def python_of(peer: str) -> Path:
     python = folder / "bin" / "python"
     if not (folder / "installed").exists():
         venv.create(folder, with_pip=True)
-        packages = [f"torch=={version('torch').split('+')[0]}", "pydantic", *PEERS[peer]]
+        packages = [f"torch=={version('torch').split('+')[0]}", "pydantic", "threadpoolctl", "tyro", *PEERS[peer]]
         subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True, stdout=sys.stderr)
         (folder / "installed").touch()
     return python
@@ -114,17 +119,29 @@ def time_to_return(goal: float) -> dict:
     return {"ratios": ratios, "casl": casl, "sample-factory": peer}
 
 
+def emulate(task: str, worlds: int, seed: int, seconds: float):
+    """One core's emulators, with random actions, no network and no one to wait for."""
+    cv2.setNumThreads(1)
+    games, random, clock = InProcess(sim.make(task, worlds, seed)), np.random.default_rng(seed), Clock(seconds=seconds)
+    yield
+    for steps in itertools.count(0, worlds):
+        if clock.mark(steps, []):
+            yield clock.result["steps_per_s"]
+        games.step(random.integers(len(games.task.interface.actions.names), size=worlds))
+
+
 def against_emulators(game: str, seconds: float) -> dict:
-    """On a GPU, if there is one. The ceiling is the same workers with random actions and no network."""
-    task, count, random = f"atari:{game}", 16 * CORES, np.random.default_rng(0)
-    clock = Clock(seconds=seconds)
-    with open_worlds(task, count, 0, CORES) as worlds:
-        for steps in itertools.count(0, count):
-            if clock.mark(steps, []):
-                break
-            worlds.step(random.integers(len(worlds.task.interface.actions.names), size=count))
-    casl = ours(presets.changed(presets.defaults(task), {"learner": {"worlds": count}}), {"seconds": seconds})
-    ceiling = clock.result["steps_per_s"]
+    """On a GPU, if there is one."""
+    task, each = f"atari:{game}", 16
+    with ExitStack() as stack:
+        crew = [stack.enter_context(closing(Child(task, emulate, task, each, seed, seconds))) for seed in range(CORES)]
+        for worker in crew:
+            worker.answer(120)
+        for worker in crew:
+            worker.ask()
+        ceiling = sum(worker.answer(120) for worker in crew)
+    settings = presets.applied(presets.defaults(task), "gpu" if torch.cuda.is_available() else "")
+    casl = ours(presets.changed(settings, {"learner": {"worlds": each * CORES}}), {"seconds": seconds})
     return {"ratios": {}, "share_of_ceiling": casl["steps_per_s"] / ceiling, "emulators": ceiling, "casl": casl}
 
 

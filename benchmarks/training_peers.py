@@ -24,7 +24,7 @@ from casl_runtime.process import keep_freed_memory
 from casl_training.encoders import Encoder
 from casl_training.rollout import tensors
 from casl_training.settings import Settings
-from casl_training.worlds import in_process
+from casl_training.worlds import InProcess
 from training_clock import Clock
 
 # Read on import, because Sample Factory's own processes import this file.
@@ -71,7 +71,7 @@ class Senses(nn.Module):
 class Mining:
     def __init__(self, count, seed):
         self.task = sim.make(SETTINGS.task, count, seed)
-        self.worlds, self.returns = in_process(self.task), np.zeros(count)
+        self.worlds, self.returns = InProcess(self.task), np.zeros(count)
         self.prepare = {sensor.name: encoder(sensor)[0] for sensor in SENSORS}
         shapes = {name: array.shape[1:] for name, array in self.observe().items()}
         self.observation_space = spaces.Dict({name: spaces.Box(-9, 9, shape) for name, shape in shapes.items()})

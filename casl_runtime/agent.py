@@ -21,7 +21,7 @@ NOT_FINITE = "policy output not finite"
 class Step:
     index: int
     time_s: float  # since the start of the run or recording
-    action: str
+    action: str  # its name, or such as "forward=0.3 turn=-0.5"
     decision: Decision
     moment: Moment
     reset: bool  # the memory was cleared before this step
@@ -97,7 +97,7 @@ class Agent:
             starts = (self._start_ns, self.fusion.earliest_ns, moment.time_ns)
             self._start_ns = min(start for start in starts if start is not None)
         reset, self._is_blank = self._is_blank or moment.restart, False
-        noise = self._random.random(3, np.float32)
+        noise = self._random.random(self.policy.contract.noise_size, np.float32)
         decision, self._state = self.policy.step(moment.inputs, self._state, reset, noise, self.greedy, forced_option)
         faults = moment.faults
         if not decision.is_finite:
@@ -106,7 +106,7 @@ class Agent:
         step = Step(
             index=self.steps,
             time_s=(moment.time_ns - (self._start_ns or 0)) / SECOND,
-            action=self.policy.contract.actions.names[decision.action],
+            action=self.policy.contract.actions.text(decision.action),
             decision=decision,
             moment=moment,
             reset=reset,

@@ -50,7 +50,7 @@ class Run(Devices, Acting):
     """Run a policy on a simulator, or on a camera and a microphone. It commands no robot."""
 
     sim: Annotated[str | None, arg(metavar="TASK")] = None
-    """Play this task: mining, door, door-random-key or atari:GAME."""
+    """Play this task: such as mining, rover, goal-search, doom-maze, atari:GAME or module:Class."""
     episodes: int | None = None
     """With --sim, stop after this many. By default, 10, unless --seconds is given."""
     fast: Flag = False
@@ -61,10 +61,12 @@ class Run(Devices, Acting):
 
 @dataclass(kw_only=True)
 class Replay(Acting):
-    """Run a policy over a bag or a video file."""
+    """Run a policy over a bag or a video file, or over many with one summary."""
 
-    recording: Annotated[Positional[Path], arg(metavar="RECORDING")]
+    recordings: Annotated[Positional[tuple[Path, ...]], arg(metavar="RECORDING")]
     """A ROS 1 or ROS 2 bag, or a video file."""
+    cluster: Annotated[str | None, arg(metavar="ADDRESS")] = None
+    """Share the recordings out on this Ray cluster: HOST:PORT, or auto."""
     topic: Annotated[UseAppendAction[list[str]], arg(metavar="SENSOR=TOPIC")] = field(default_factory=list)
     """Needed only if several topics fit."""
     audio_rate: Annotated[int, arg(metavar="HZ")] = 0

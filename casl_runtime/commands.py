@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,14 +49,14 @@ def _run_simulator(arguments: cli.Run, policy: Policy, task: str) -> dict[str, A
         muted=arguments.mute,
         sensors=simulated.sensor_settings(policy.contract),
     )
-    world = simulated.Simulation(task, arguments.seed)
-    world.check_fit(policy.contract, arguments.mute)
+    world = simulated.Simulation(task, policy.contract, arguments.seed, arguments.mute)
     episodes = arguments.episodes or (math.inf if arguments.seconds else 10)
 
     def status() -> str:
         return "{episodes} episodes, mean return {mean_return:.2f}".format(**world.summary()) if world.episodes else ""
 
     with (
+        closing(world),
         stop_requests() as stop,
         _observing(arguments, agent, agent.observers, task, may_wait=arguments.fast, status=status) as result,
     ):
@@ -102,6 +102,19 @@ def _run_devices(arguments: cli.Run, policy: Policy) -> dict[str, Any]:
 
 
 def replay(arguments: cli.Replay) -> dict[str, Any]:
+    if not arguments.recordings:
+        raise CaslError("name a bag or a video file after the policy")
+    if len(arguments.recordings) == 1 and not arguments.cluster:
+        return _replay(arguments, arguments.recordings[0])
+    if arguments.record or arguments.trace or arguments.dump_inputs or arguments.report:
+        raise CaslError("--trace, --report, --record and --dump-inputs are for one recording, without --cluster")
+    from casl_runtime import fleet
+
+    _load(arguments)  # a bad policy is one mistake, and not one for each recording
+    return fleet.replay(partial(_replay, arguments), arguments.recordings, arguments.cluster)
+
+
+def _replay(arguments: cli.Replay, recording: Path) -> dict[str, Any]:
     from casl_runtime.replay import Replay
     from casl_runtime.verify import Verification
 
@@ -113,7 +126,7 @@ def replay(arguments: cli.Replay) -> dict[str, Any]:
                 "--verify follows the whole recording; leave out --start, --topic, --time, --latency and --record"
             )
         steps = Verification(
-            policy, arguments.recording, muted=arguments.mute, tolerance=arguments.tolerance, end_s=arguments.end
+            policy, recording, muted=arguments.mute, tolerance=arguments.tolerance, end_s=arguments.end
         )
     else:
         sensors: dict[str, dict[str, str]] = {}
@@ -122,7 +135,7 @@ def replay(arguments: cli.Replay) -> dict[str, Any]:
                 sensors.setdefault(name, {})[key] = value
         steps = Replay(
             policy,
-            arguments.recording,
+            recording,
             topics=pairs("--topic", arguments.topic),
             muted=arguments.mute,
             sensors={name: SensorSettings.model_validate(fields) for name, fields in sensors.items()},
@@ -222,7 +235,7 @@ def _load(arguments: cli.Acting) -> Policy:
     if arguments.seed < 0:
         raise CaslError("--seed must be 0 or more")
     keep_freed_memory()
-    return Policy(arguments.policy, arguments.provider, explain_gates=arguments.report is not None)
+    return Policy(arguments.policy, arguments.provider, explains=arguments.report is not None)
 
 
 @contextmanager
@@ -273,7 +286,7 @@ def _check_outputs(arguments: cli.Acting, policy: Policy) -> None:
     if isinstance(arguments, cli.Replay):
         from casl_runtime.bags.bag import files_of
 
-        taken += [arguments.recording, *files_of(arguments.recording)]
+        taken += [path for each in arguments.recordings for path in (each, *files_of(each))]
     for path in filter(None, (arguments.record, arguments.trace, arguments.dump_inputs, arguments.report)):
         for other in taken:
             if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):

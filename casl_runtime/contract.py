@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -24,6 +25,8 @@ MAX_STATE_VALUES = 1 << 24
 # Sensor names become topic, parameter, column and array names, so they are identifiers.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 Twist = tuple[float, float, float]  # forward m/s, left m/s, anticlockwise rad/s
+STOP: Twist = (0.0, 0.0, 0.0)
+Action = int | np.ndarray  # the index of a discrete one, or a float32 for each part of a continuous one
 
 
 class Record(BaseModel):
@@ -76,23 +79,110 @@ class VectorSensor(Record):
 Sensor = ImageSensor | AudioSensor | VectorSensor
 
 
-class DiscreteActions(Record):
-    kind: Literal["discrete"] = "discrete"
-    names: tuple[str, ...] = Field(min_length=1)
-    twists: dict[str, Twist] = {}  # what each action means to a wheeled base
+# A vector sensor with just these fields of a nav_msgs/Odometry tells a network where it is.
+POSE = VectorSensor(
+    name="pose",
+    fields=(*(f"pose.pose.position.{axis}" for axis in "xy"), *(f"pose.pose.orientation.{axis}" for axis in "xyzw")),
+)
+
+
+def is_pose(sensor: Sensor) -> bool:
+    return isinstance(sensor, VectorSensor) and sensor.fields == POSE.fields
+
+
+class _Actions(Record):
+    names: tuple[str, ...] = Field(min_length=1, max_length=4096)
+    twists: dict[str, Twist] = {}  # what each name means to a wheeled base
 
     @model_validator(mode="after")
-    def _consistent(self) -> DiscreteActions:
+    def _consistent(self) -> _Actions:
         if len(set(self.names)) < len(self.names) or not set(self.twists) <= set(self.names):
             raise ValueError("action names must differ, and each twist must belong to one")
         return self
+
+    def _table(self) -> np.ndarray:
+        return np.array([self.twists[name] for name in self.names])
+
+
+class DiscreteActions(_Actions):
+    """One of the names at each step."""
+
+    kind: Literal["discrete"] = "discrete"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return ()
+
+    def text(self, action: Action) -> str:
+        return self.names[action]
+
+    def parse(self, text: str) -> Action:
+        return self.names.index(text)
+
+    def command(self, action: Action, twists: Mapping[str, Twist]) -> Twist:
+        return twists.get(self.names[action], STOP)
+
+    def to_twists(self, actions: np.ndarray) -> np.ndarray:
+        return self._table()[actions]
+
+    def from_twists(self, twists: np.ndarray) -> np.ndarray:
+        """The nearest actions, with each axis measured against the fastest that any action moves along it."""
+        table = self._table()
+        scale = np.where(table.any(axis=0), abs(table).max(axis=0), np.inf)
+        return np.square((twists[:, None] - table) / scale).sum(axis=2).argmin(axis=1)
+
+
+class ContinuousActions(_Actions):
+    """A number for each name at each step. The command is the sum of each number times its name's twist."""
+
+    kind: Literal["continuous"] = "continuous"
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _bounded(self) -> ContinuousActions:
+        if not len(self.names) == len(self.low) == len(self.high) or not np.less(self.low, self.high).all():
+            raise ValueError("each continuous action needs a low and a higher high")
+        if any(len(name.split()) != 1 for name in self.names):
+            raise ValueError("the name of a continuous action is one word")
+        return self
+
+    @classmethod
+    def of_wheels(cls, fastest: Twist) -> ContinuousActions:
+        """One action, both ways, for each axis along which the base moves."""
+        axes = {"forward": (1.0, 0.0, 0.0), "left": (0.0, 1.0, 0.0), "turn": (0.0, 0.0, 1.0)}
+        high = {name: speed for name, speed in zip(axes, fastest, strict=True) if speed}
+        low, twists = tuple(-speed for speed in high.values()), {name: axes[name] for name in high}
+        return cls(names=tuple(high), low=low, high=tuple(high.values()), twists=twists)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.names),)
+
+    def text(self, action: Action) -> str:
+        return " ".join(f"{name}={value!s}" for name, value in zip(self.names, np.float32(action), strict=True))  # type: ignore[call-overload]
+
+    def parse(self, text: str) -> Action:
+        return np.array([word.rpartition("=")[2] for word in text.split()], np.float32).reshape(self.shape)
+
+    def command(self, action: Action, twists: Mapping[str, Twist]) -> Twist:
+        return tuple(np.dot(action, [twists.get(name, STOP) for name in self.names]).tolist())
+
+    def to_twists(self, actions: np.ndarray) -> np.ndarray:
+        return actions @ self._table()
+
+    def from_twists(self, twists: np.ndarray) -> np.ndarray:
+        return (twists @ np.linalg.pinv(self._table())).clip(self.low, self.high)
+
+
+Actions = DiscreteActions | ContinuousActions
 
 
 class Interface(Record):
     """What a task offers and a policy needs."""
 
     sensors: tuple[Annotated[Sensor, Field(discriminator="kind")], ...] = Field(min_length=1)
-    actions: DiscreteActions
+    actions: Actions
     rate_hz: float = Field(10.0, ge=0.1, le=1_000.0)
 
     @model_validator(mode="after")
@@ -106,6 +196,11 @@ class Interface(Record):
         return round(SECOND / self.rate_hz)
 
     @property
+    def noise_size(self) -> int:
+        """The random numbers that a step takes: for the termination, the option, and each part of the action."""
+        return 2 + math.prod(self.actions.shape)
+
+    @property
     def by_name(self) -> dict[str, Sensor]:
         return {sensor.name: sensor for sensor in self.sensors}
 
@@ -113,6 +208,12 @@ class Interface(Record):
         if name not in self.by_name:
             raise CaslError(f"the policy has no sensor called {name!r}; use one of: {', '.join(self.by_name)}")
         return self.by_name[name]
+
+    def some(self, names: Collection[str]) -> tuple[Sensor, ...]:
+        """Those sensors, in the interface's order. No names means all."""
+        if unknown := set(names) - set(self.by_name):
+            raise CaslError(f"the task has no sensor called {min(unknown)!r}; use some of: {', '.join(self.by_name)}")
+        return tuple(sensor for sensor in self.sensors if not names or sensor.name in names)
 
 
 class StateTensor(Record):

@@ -96,7 +96,7 @@ class Fusion:
         if isinstance(value, CaslError):
             health.drop(str(value))
             return
-        duration_ns = value.duration_ns if isinstance(value, Sound) else 0
+        duration_ns = reading.duration_ns
         placed_ns, rewound = self.clocks[name].place(reading.stamp_ns, reading.received_ns, duration_ns)
         time_ns, restart = placed_ns - self._latency_ns[name], rewound or reading.starts_episode
         self.earliest_ns = time_ns if self.earliest_ns is None else min(self.earliest_ns, time_ns)

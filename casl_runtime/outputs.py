@@ -16,6 +16,7 @@ import numpy as np
 from casl_runtime.agent import Observer, Step
 from casl_runtime.contract import Contract
 from casl_runtime.files import replacing
+from casl_runtime.policy import figure_names
 
 
 class Summary(Observer):
@@ -26,7 +27,8 @@ class Summary(Observer):
 
     def stepped(self, step: Step) -> None:
         self._latencies_ms.append(step.latency_ms)
-        self._actions[step.action] += 1
+        if isinstance(step.decision.action, int):
+            self._actions[step.action] += 1
         for fault in step.faults:
             self._faults[fault] += 1
 
@@ -55,13 +57,11 @@ class Trace(Observer):
     def __init__(self, path: Path, contract: Contract) -> None:
         self._file = path.open("w", encoding="utf-8", newline="", buffering=1)
         self._rows = csv.writer(self._file, lineterminator="\n")
-        attention = [f"attention.{name}" for name in contract.by_name]
-        probabilities = [f"probability.{name}" for name in contract.actions.names]
-        self._rows.writerow(["step", "time_s", "action", "option", *attention, *probabilities, "reset", "faults"])
+        self._rows.writerow(["step", "time_s", "action", "option", *figure_names(contract), "reset", "faults"])
 
     def stepped(self, step: Step) -> None:
         decision = step.decision
-        numbers = (f"{number:.6f}" for number in (*decision.attention.tolist(), *decision.probabilities.tolist()))
+        numbers = (f"{number:.6f}" for number in decision.figures())
         choice = (step.index, f"{step.time_s:.3f}", as_text(step.action), decision.option)
         self._rows.writerow([*choice, *numbers, int(step.reset), as_text("; ".join(step.faults))])
 

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from casl_runtime.contract import METADATA_KEY, Contract, explain
+from casl_runtime.contract import METADATA_KEY, Action, ContinuousActions, Contract, explain
 from casl_runtime.errors import CaslError
 
 BUNDLED = Path(__file__).parent / "policies"
@@ -24,7 +24,7 @@ PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "te
 GPU_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
 CONTROLS = ("reset", "noise", "greedy", "forced_option")
 OUTPUTS = ("action", "probabilities", "option", "attention")
-GATE_OUTPUTS = ("gate_activations", "gate_shares")
+EXPLANATIONS = ("gate_activations", "gate_shares", "map_colours", "map_read", "map_written")  # optional outputs
 
 Provider = Literal["cpu", "cuda", "tensorrt"]
 State = dict[str, np.ndarray]
@@ -32,12 +32,24 @@ State = dict[str, np.ndarray]
 
 @dataclass(slots=True)
 class Decision:
-    action: int
-    probabilities: np.ndarray  # of each action, under the option
+    action: Action
+    probabilities: np.ndarray  # of each action under the option; for continuous ones, of about the value chosen
     option: int
     attention: np.ndarray  # on each sensor
     is_finite: bool
-    gates: tuple[np.ndarray, ...] = ()  # GATE_OUTPUTS, if the policy was loaded to explain itself
+    explanation: dict[str, np.ndarray]  # the EXPLANATIONS that the policy has, if it was loaded to give them
+
+    def figures(self) -> list[float]:
+        """In the order of `figure_names`."""
+        values = self.action.tolist() if isinstance(self.action, np.ndarray) else []
+        return [*self.attention.tolist(), *self.probabilities.tolist(), *values]
+
+
+def figure_names(contract: Contract) -> list[str]:
+    """Of a decision's numbers, in traces, topics and recordings."""
+    titles = ("probability", "value") if contract.actions.shape else ("probability",)
+    by_action = (f"{title}.{name}" for title in titles for name in contract.actions.names)
+    return [*(f"attention.{name}" for name in contract.by_name), *by_action]
 
 
 @dataclass(frozen=True)
@@ -83,21 +95,25 @@ def find(name: str | os.PathLike[str]) -> Path:
 
 
 class Policy:
-    def __init__(self, name: str | os.PathLike[str], provider: Provider = "cpu", explain_gates: bool = False) -> None:
+    def __init__(self, name: str | os.PathLike[str], provider: Provider = "cpu", explains: bool = False) -> None:
         file = PolicyFile.read(name)
         self.path, self.sha256, self.contract = file.path, file.sha256, file.contract
         offered = {output.name for output in file.model.graph.output}
-        self._gate_names = GATE_OUTPUTS if explain_gates and offered.issuperset(GATE_OUTPUTS) else ()
-        outputs = [*OUTPUTS, *(f"next.{tensor.name}" for tensor in self.contract.state), *self._gate_names]
+        self._explanations = [name for name in EXPLANATIONS if explains and name in offered]
+        outputs = [*OUTPUTS, *(f"next.{tensor.name}" for tensor in self.contract.state), *self._explanations]
         _keep_only(file.model.graph, outputs)
         self._lock = threading.Lock()
         try:
             self._session = _open_session(file.model, provider)
             self._bind(outputs)
             # The first runs are slow, so they are made before any robot moves.
-            decision, _ = self.step({}, self.blank_state(), False, np.zeros(3, np.float32), True)
-            described = ((len(self.contract.actions.names),), (len(self.contract.sensors),))
-            if (decision.probabilities.shape, decision.attention.shape) != described:
+            decision, _ = self.step({}, self.blank_state(), False, self._controls[1][0], True)
+            described = (
+                self.contract.actions.shape,
+                (len(self.contract.actions.names),),
+                (len(self.contract.sensors),),
+            )
+            if (self._results[0].shape[1:], decision.probabilities.shape, decision.attention.shape) != described:
                 raise ValueError("its outputs do not match its description")
         except CaslError:
             raise
@@ -117,7 +133,7 @@ class Policy:
         greedy: bool,
         forced_option: int = -1,
     ) -> tuple[Decision, State]:
-        """A sensor that is absent from `inputs` is blank. `noise` is three uniform float32 numbers."""
+        """A sensor that is absent from `inputs` is blank. `noise` is `contract.noise_size` uniform numbers."""
         with self._lock:
             for name, buffer in self._sensors.items():
                 buffer[0] = inputs.get(name, 0)
@@ -128,17 +144,20 @@ class Policy:
             self._session.run_with_iobinding(self._binding)
             action, probabilities, option, attention, *rest = [buffer.copy() for buffer in self._results]
             is_finite = math.isfinite(self._floats.dot(self._floats))
-        if not 0 <= action.item() < len(self.contract.actions.names):
-            raise CaslError(f"{self.path} chose action {action.item()}, which it does not describe; export it again")
-        gates = tuple(gate[0] for gate in rest[len(state) :])
-        decision = Decision(action.item(), probabilities[0], option.item(), attention[0], is_finite, gates)
+        if isinstance(actions := self.contract.actions, ContinuousActions):
+            chosen = action[0].clip(actions.low, actions.high, dtype=np.float32)
+        elif not 0 <= (chosen := action.item()) < len(actions.names):
+            raise CaslError(f"{self.path} chose action {chosen}, which it does not describe; export it again")
+        explanation = {name: each[0] for name, each in zip(self._explanations, rest[len(state) :], strict=True)}
+        decision = Decision(chosen, probabilities[0], option.item(), attention[0], is_finite, explanation)
         return decision, dict(zip(self._state, rest, strict=False))
 
     def _bind(self, outputs: list[str]) -> None:
         """Gives onnxruntime arrays to keep. Handing it new ones each step takes a third as long as the network."""
         self._sensors = {sensor.name: sensor.blank()[None] for sensor in self.contract.sensors}
         self._state = self.blank_state()
-        self._controls = [np.zeros(1, bool), np.zeros((1, 3), np.float32), np.zeros(1, bool), np.full(1, -1, np.int64)]
+        noise = np.zeros((1, self.contract.noise_size), np.float32)
+        self._controls = [np.zeros(1, bool), noise, np.zeros(1, bool), np.full(1, -1, np.int64)]
         names = [*(f"sensor.{name}" for name in self._sensors), *(f"state.{name}" for name in self._state), *CONTROLS]
         feed = dict(zip(names, [*self._sensors.values(), *self._state.values(), *self._controls], strict=True))
         self._results = self._session.run(outputs, feed)

@@ -26,6 +26,10 @@ class Reading:
     stamp_ns: int = 0  # on the sensor's own clock, if it has one; for sound, its first sample
     starts_episode: bool = False
 
+    @property
+    def duration_ns(self) -> int:
+        return self.value.duration_ns if isinstance(self.value, Sound) else 0
+
 
 class SensorSettings(Record):
     """How to treat one sensor's readings."""

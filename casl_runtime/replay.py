@@ -46,17 +46,14 @@ class Recording:
         policy: Interface,
         muted: Collection[str] = (),
         topics: Mapping[str, str] | None = None,
-        audio_rate_hz: int = 0,
-        audio_channels: int = 0,
+        formats: bagged.Formats | None = None,
         from_ns: int = 0,
     ) -> Iterator[Reading]:
         if not isinstance(self.source, Bag):
             if topics:
                 raise CaslError(f"{self.path} is a video file, which has no topics; leave out --topic")
             return self.source.readings(policy, muted, from_ns)
-        open_sensors = partial(
-            bagged.BagSensors, self.source, policy, muted, topics or {}, audio_rate_hz, audio_channels
-        )
+        open_sensors = partial(bagged.BagSensors, self.source, policy, muted, topics or {}, formats or {})
         sensors = open_sensors()
         self.topics = sensors.topics
         leader = min(self.topics, key=lambda name: policy.sensor(name).kind != "image", default=None)
@@ -99,9 +96,8 @@ class Replay:
         from_ns = opened.start_ns + round(start_s * SECOND) if start_s else 0
         self._until_ns = float("inf") if end_s is None else opened.start_ns + round(end_s * SECOND)
         self.agent.fusion.between_ns = (from_ns or float("-inf"), self._until_ns)
-        self._readings = opened.readings(
-            policy.contract, muted, topics, audio_rate_hz, audio_channels, max(from_ns - self.LEAD_NS, 0)
-        )
+        formats = dict.fromkeys(policy.contract.by_name, (audio_rate_hz, audio_channels))
+        self._readings = opened.readings(policy.contract, muted, topics, formats, max(from_ns - self.LEAD_NS, 0))
         if start_s * SECOND > opened.duration_ns > 0:
             raise CaslError(
                 f"--start {start_s:g} is past the end of the recording ({opened.duration_ns / SECOND:.1f} s)"

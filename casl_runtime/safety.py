@@ -8,9 +8,8 @@ from collections.abc import Callable, Mapping
 from pydantic import Field
 
 from casl_runtime.agent import NOT_FINITE, Agent, Step
-from casl_runtime.contract import SECOND, Record, Twist
+from casl_runtime.contract import SECOND, STOP, Record, Twist
 
-STOP: Twist = (0.0, 0.0, 0.0)
 COMMAND_PERIOD_NS = SECOND // 20  # far inside a base's timeout, which is usually half a second
 STOP_BURST = 5  # zeros that are sent, in case one is lost, before the topic is left to others
 HANG_NS = 3 * SECOND // 10  # the watchdog takes over after this long without a heartbeat
@@ -29,7 +28,8 @@ class DriveSettings(Record):
 class Pilot:
     """Starts disarmed. Call `stepped` with each step, and `command` after it and every COMMAND_PERIOD_NS.
 
-    Times are pairs: the sensors' clock, which a simulation may pause, and the steady clock.
+    Times are pairs: the sensors' clock, which a simulation may pause, and the steady clock. In lockstep a slow
+    machine is no fault of the episode and must not change it, so memory outlasts a stop and commands are not ramped.
     """
 
     def __init__(
@@ -38,10 +38,10 @@ class Pilot:
         commands: Mapping[str, Twist],
         settings: DriveSettings,
         announce: Callable[[str], None],
-        clears_memory: bool = True,
+        in_lockstep: bool = False,
     ) -> None:
         self._agent, self._commands, self._settings, self._announce = agent, commands, settings, announce
-        self._clears_memory = clears_memory
+        self._in_lockstep = in_lockstep
         self.armed = False
         self.reason = "not yet enabled"  # why it is not armed
         self.wants_resume = False
@@ -74,7 +74,7 @@ class Pilot:
         """Send a stop, clear the policy's memory and disarm."""
         self.wants_resume = may_resume and (self.wants_resume or (self.armed and self._settings.auto_resume))
         self._target = self._sent = STOP
-        if self._clears_memory:
+        if not self._in_lockstep:
             self._agent.reset()  # memories from before a gap would mislead
         if self.armed:
             self.armed, self.reason, self._zeros_due = False, reason, STOP_BURST
@@ -83,7 +83,8 @@ class Pilot:
     def stepped(self, step: Step, now_ns: int) -> None:
         self._decided_ns = now_ns
         self._step_fault = None if step.decision.is_finite else NOT_FINITE
-        self._target = self._limited(self._commands.get(step.action, STOP))
+        wanted = self._agent.policy.contract.actions.command(step.decision.action, self._commands)
+        self._target = self._limited(wanted) if step.decision.is_finite else STOP
 
     def command(self, now_ns: int, steady_ns: int) -> Twist | None:
         """What to publish now, if anything."""
@@ -92,7 +93,7 @@ class Pilot:
             self.wants_resume = False
             self.enable(now_ns, steady_ns)
         if self.armed:
-            self._sent = self._approach(min(elapsed_s, STALL_NS / SECOND))
+            self._sent = self._target if self._in_lockstep else self._approach(min(elapsed_s, STALL_NS / SECOND))
             return self._sent
         if self._zeros_due:
             self._zeros_due -= 1
@@ -107,7 +108,7 @@ class Pilot:
             self._decided_ns = min(self._decided_ns, now_ns)
         self._last = (now_ns, steady_ns)
         fault = self._step_fault or "; ".join(self._agent.fusion.faults(now_ns))
-        if self.armed and steady_ns - last_steady_ns > STALL_NS:
+        if self.armed and not self._in_lockstep and steady_ns - last_steady_ns > STALL_NS:
             fault = f"the agent was held up for {(steady_ns - last_steady_ns) / SECOND:.2f} s"
         elif steady_ns - self._clock_moved_ns > HANG_NS:
             fault = "simulated time is not advancing"

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from casl_runtime.agent import NOT_FINITE, Agent, Observer, Step
-from casl_runtime.contract import SECOND, AudioSensor
+from casl_runtime.contract import AudioSensor
 from casl_runtime.errors import CaslError
 from casl_runtime.fusion import Moment
 from casl_runtime.messages import layouts
 from casl_runtime.messages.decode import Decoder
 from casl_runtime.messages.encode import DECISION_TOPIC, RUN_TOPIC, SENSOR_PREFIX
-from casl_runtime.policy import Policy
+from casl_runtime.policy import Policy, figure_names
 from casl_runtime.readings import Reading
 from casl_runtime.recorder import checksum, platform_of, read_run
 from casl_runtime.replay import Recording, check_range
@@ -79,7 +79,7 @@ class Verification:
                 recorded = {pair.key: pair.value for pair in decision.status[0].values}
                 if self._end_s is not None and float(recorded["time_s"]) >= self._end_s:
                     return
-                step = self._step(recorded, decision.header.stamp.sec * SECOND + decision.header.stamp.nanosec)
+                step = self._step(recorded, layouts.stamp_ns(decision.header.stamp))
             except (KeyError, IndexError, ValueError) as error:
                 raise CaslError(f"the record of step {self.agent.steps} is damaged") from error
             for observer in self.observers:
@@ -165,7 +165,11 @@ class Verification:
 
     def _compare(self, step: Step, recorded: dict[str, str]) -> list[str]:
         decision, names, reasons = step.decision, self._contract.actions.names, []
-        if step.action != recorded["action"]:
+        if self._contract.actions.shape and not self._is_same_policy:
+            then = np.array([float(recorded.get(f"value.{name}", "nan")) for name in names])
+            if not np.allclose(decision.action, then, rtol=0, atol=self._tolerance):
+                reasons.append(f"the action is {step.action}, and was {recorded['action']}")
+        elif not self._contract.actions.shape and step.action != recorded["action"]:
             # Within the tolerance, two actions can tie, and a sample can fall either side of a boundary.
             lead = decision.probabilities.max() - dict(zip(names, decision.probabilities, strict=True)).get(
                 recorded["action"], -1
@@ -176,11 +180,10 @@ class Verification:
             return reasons
         if decision.option != int(recorded["option"]):
             reasons.append(f"the option is {decision.option}, and was {recorded['option']}")
-        for title, keys, now in (
-            ("probability", names, decision.probabilities),
-            ("attention", self._contract.by_name, decision.attention),
-        ):
-            then = np.array([float(recorded[f"{title}.{key}"]) for key in keys])
-            if not np.allclose(now, then, rtol=0, atol=self._tolerance, equal_nan=True):
-                reasons.append(f"{title} is off by {np.abs(now - then).max():.2g}")
+        keys = figure_names(self._contract)
+        now, then = np.array(decision.figures()), np.array([float(recorded[key]) for key in keys])
+        differs = ~np.isclose(now, then, rtol=0, atol=self._tolerance, equal_nan=True)
+        for title in ("value", "probability", "attention"):
+            if (off := differs & np.char.startswith(keys, title)).any():
+                reasons.append(f"{title} is off by {abs(now - then)[off].max():.2g}")
         return reasons

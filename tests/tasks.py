@@ -7,7 +7,7 @@ from casl_runtime.contract import AudioSensor, DiscreteActions, ImageSensor, Int
 from casl_runtime.sim.base import Outcome, Simulator
 from casl_training.rollout import Actor, blank_readings
 from casl_training.settings import LearnerSettings
-from casl_training.worlds import in_process
+from casl_training.worlds import InProcess
 
 
 class Echo(Simulator):
@@ -47,6 +47,6 @@ class Echo(Simulator):
 
 def rollouts(network, simulator, **changes):
     settings = LearnerSettings(**{"worlds": simulator.worlds, "minibatches": 1} | changes)
-    actor = Actor(network, in_process(simulator), settings, seed=0)
+    actor = Actor(network, [InProcess(simulator)], settings, seed=0)
     while True:
         yield actor.play(blank_readings(network, settings))

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,13 @@ from torch.utils._pytree import tree_map_only
 
 import kit
 from casl_runtime import sim
-from casl_training import machine, presets, worlds
+from casl_training import children, machine, presets, worlds
 from casl_training.checkpoint import FILE_NAME, Checkpoint
 from casl_training.children import WorkerError
 from casl_training.learner import make_learner
 from casl_training.network import Network
+from casl_training.options import pick
+from casl_training.rollout import Actor, blank_readings
 from casl_training.settings import MachineSettings, Settings
 from casl_training.train import start
 from tasks import rollouts
@@ -39,8 +42,8 @@ def spawned(process):
 
 
 def test_workers_play_what_one_process_would():
-    here = [worlds.in_process(sim.make("mining", count, seed)) for count, seed in ((3, 5), (4, 6))]
-    with worlds.open_worlds("mining", 7, seed=5, workers=2) as there:
+    here = [worlds.InProcess(sim.make("mining", count, seed)) for count, seed in ((3, 5), (4, 6))]
+    with worlds.open_worlds("mining", partial(sim.make, "mining"), 7, seed=5, workers=2) as (there,):
         late = 0
         for actions in np.random.default_rng(0).integers(3, size=(70, 7)):
             there.step(actions)
@@ -54,11 +57,24 @@ def test_workers_play_what_one_process_would():
     assert late
 
 
+def test_two_teams_in_turn_make_one_rollout():
+    network, settings = Network(sim.make("door").interface, DOOR.network), DOOR.learner
+    with worlds.open_worlds("door", partial(sim.make, "door"), 8, seed=0, workers=3, teams=2) as teams:
+        actor = Actor(network, teams, settings, seed=0)
+        *_, rollout = (actor.play(blank_readings(network, settings)) for _ in range(3))
+    played = rollout.experience
+    assert [len(team) for team in teams] == [2, 6]
+    assert played.reset.any()
+    heads, _ = network.unroll(rollout.readings, rollout.first_state, played.reset)
+    torch.testing.assert_close(pick(heads.values, played.option), played.value)
+
+
 def test_a_worker_that_hangs_is_an_error(monkeypatch):
-    with worlds.open_worlds("door", 2, seed=0, workers=1) as there:
+    with worlds.open_worlds("door", partial(sim.make, "door"), 2, seed=0, workers=1) as (there,):
         (worker,) = spawned(psutil.Process())
         worker.suspend()
         monkeypatch.setattr(worlds, "PATIENCE_S", 0.2)
+        monkeypatch.setattr(children, "GRACE_S", 0.1)
         with pytest.raises(WorkerError, match="gave no answer"):
             there.step(np.zeros(2, int))
     assert not worker.is_running()
@@ -104,8 +120,10 @@ def test_threads_that_share_a_minibatch_unevenly_get_the_same_gradient():
     torch.testing.assert_close(gradients[1:], gradients[:1] * 2)
 
 
-def test_overlap_plays_exactly_one_update_behind_whatever_the_timing():
+@pytest.mark.parametrize("player", [children.Child, children.Helper])
+def test_overlap_plays_exactly_one_update_behind_whatever_the_timing(monkeypatch, player):
     """It must equal taking turns in one process, with each rollout played before the last is learned from."""
+    monkeypatch.setattr("casl_training.player.Child", player)
     settings = presets.changed(DOOR, {"network": {"encoder": "strided"}})
     with start(settings, MachineSettings(device="cpu", workers=0)) as run:
         in_turn = (tree_map_only(torch.Tensor, torch.clone, rollout) for rollout in run.rollouts)
@@ -161,17 +179,19 @@ def test_a_dead_worker_and_then_a_killed_trainer_lose_nothing_but_time(tmp_path)
         run.advance()
     assert adam.state[weights["options.heads.bias"]]["step"] == run.steps / 128 * 8
     for optimiser in (adam, muon):
-        assert optimiser.param_groups[0]["lr"] == run.settings.learner.learning_rate * (1 - (run.steps - 128) / 10**6)
+        assert optimiser.param_groups[0]["lr"].item() == pytest.approx(
+            run.settings.learner.learning_rate * (1 - (run.steps - 128) / 10**6)
+        )
 
 
 @pytest.mark.parametrize(
     ("cores", "has_gpu", "encoder", "is_slow", "expected"),
     [
-        (1, False, "light", True, ("cpu", 0, 1, "float32", False)),
-        (2, True, "light", False, ("cpu", 1, 1, "float32", False)),
-        (2, False, "strided", True, ("cpu", 2, 1, "float32", False)),
-        (2, False, "paper", False, ("cpu", 1, 2, "float32", False)),
-        (16, True, "residual", True, ("cuda", 8, 1, "bfloat16", True)),
+        (1, False, "light", True, ("cpu", 0, 1, "float32")),
+        (2, True, "light", False, ("cpu", 1, 1, "float32")),
+        (2, False, "strided", True, ("cpu", 2, 1, "float32")),
+        (2, False, "paper", False, ("cpu", 1, 2, "float32")),
+        (16, True, "residual", True, ("cuda", 8, 1, "bfloat16")),
     ],
 )
 def test_the_machine_is_chosen_to_suit(monkeypatch, cores, has_gpu, encoder, is_slow, expected):
@@ -180,7 +200,7 @@ def test_the_machine_is_chosen_to_suit(monkeypatch, cores, has_gpu, encoder, is_
     monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
     chosen = machine.settle(MachineSettings(), presets.changed(DOOR, {"network": {"encoder": encoder}}), is_slow)
-    assert (chosen.device, chosen.workers, chosen.threads, chosen.precision, chosen.compile) == expected
+    assert (chosen.device, chosen.workers, chosen.threads, chosen.precision) == expected
 
 
 @pytest.mark.parametrize("preset", ["casl", "a2oc"])
@@ -195,7 +215,7 @@ def test_an_update_never_waits_for_its_device(preset):
     assert {figure.device.type for figure in figures.values()} == {"meta"}
 
 
-def test_compiled_and_in_bfloat16_the_losses_are_one_graph_and_nearly_the_same():
+def test_in_bfloat16_the_losses_are_nearly_the_same():
     torch.manual_seed(0)
     settings = presets.changed(DOOR, {"learner": {"epochs": 1, "minibatches": 1, "learning_rate": 1e-12}})
     network = Network(sim.make("door").interface, settings.network)
@@ -204,7 +224,7 @@ def test_compiled_and_in_bfloat16_the_losses_are_one_graph_and_nearly_the_same()
         make_learner(network, settings.learner),
     )
     plain = learner.update(rollout, 1.0)
-    network.is_mixed_precision, learner.losses = True, torch.compile(learner.losses, fullgraph=True, backend="eager")
+    network.is_mixed_precision = True
     fast = learner.update(rollout, 1.0)
     torch.testing.assert_close(fast, plain, rtol=0.05, atol=0.005)
     assert fast["loss/value"] != plain["loss/value"]

@@ -9,19 +9,19 @@ import torch
 
 import kit
 from casl_runtime import sim
-from casl_runtime.contract import AudioSensor, ImageSensor
+from casl_runtime.contract import AudioSensor, ContinuousActions, DiscreteActions, ImageSensor, VectorSensor
 from casl_runtime.sound import to_float
 from casl_training import presets
 from casl_training.attention import Attention
 from casl_training.encoders import Encoder
 from casl_training.hearing import LogMel, StretchedCepstra
 from casl_training.learner import entropy, lambda_returns, make_learner, termination_loss
-from casl_training.memory import Lstm
+from casl_training.memories.lstm import Lstm
 from casl_training.muon import evened
 from casl_training.network import Network
 from casl_training.options import Choice, Heads, Options, pick
 from casl_training.rollout import Experience, arrival_value
-from casl_training.settings import LearnerSettings, NetworkSettings
+from casl_training.settings import MEMORIES, LearnerSettings, NetworkSettings
 from tasks import rollouts
 
 T = torch.tensor
@@ -48,7 +48,7 @@ def test_attention(fusion, fused):
 
 
 def test_the_lstm_is_torchs():
-    ours, theirs = Lstm(5, 3), torch.nn.LSTMCell(5, 3)
+    ours, theirs = Lstm(5, NetworkSettings(memory_width=3)), torch.nn.LSTMCell(5, 3)
     weight = ours.gates.weight.detach().unflatten(0, (4, 3))[[0, 1, 3, 2]].flatten(0, 1)
     zero = torch.zeros(12)
     theirs.load_state_dict({"weight_ih": weight[:, :5], "weight_hh": weight[:, 5:], "bias_ih": zero, "bias_hh": zero})
@@ -59,16 +59,16 @@ def test_the_lstm_is_torchs():
 
 
 def test_gate_shares():
-    memory = Lstm(2, 1)
+    memory = Lstm(2, NetworkSettings(memory_width=1))
     assign(memory.gates, [[1.0, 0, 0], [1, -2, 1], [0, 0, 0], [0, 0, 0]], [0.0, 0.5, 0, 0])
-    activations, shares = memory.explain(T([[1.0, 1]]), T([[[0.0, 1], [1, 0]]]), {"hidden": T([[0.5]])})
+    activations, shares = memory.explain(T([[1.0, 1]]), T([[[0.0, 1], [1, 0]]]), {"hidden": T([[0.5]])}).values()
     # Forget: 1 - 2 + 0.5 + 0.5 = 0. Leaving each out moves the sigmoid by 0.23106, 0.38080, 0.12246 and 0.12246.
     assert_close(activations, [[0.73106, 0.5]])
     assert_close(shares, [[[1, 0, 0, 0], [0.26968, 0.44446, 0.14293, 0.14293]]])
 
 
 def heads(values, terminations):
-    options = Options(2, NetworkSettings(memory_width=1))
+    options = Options(DiscreteActions(names=("a", "b")), NetworkSettings(memory_width=1))
     assign(
         options.heads,
         [[0.0]] * 8,
@@ -93,6 +93,27 @@ def test_choosing(reset, greedy, noise, forced, expected):
     options, outputs = heads([1.0, 3.0], [0.25, 0.6])
     choice = options.choose(outputs, T([0]), T([reset]), T([noise]), T([greedy]), T([forced]))
     assert (choice.option.item(), choice.switched.item(), choice.action.item()) == expected
+
+
+def test_a_continuous_action_is_split_between_levels_and_put_together_again():
+    options = Options(ContinuousActions(names=("x", "y"), low=(-1, 0), high=(1, 4)), NetworkSettings())
+    values = T([[0.0, 4.0], [-0.25, 1.3], [math.nan, 9.0]])
+    shares = options.shares(values)
+    assert_close(shares[1, 0, 7:9], [0.5, 0.5])
+    assert_close(shares.sum(dim=2), [[1, 1], [1, 1], [0, 1]])
+    choice = Choice(None, None, shares[:2].argmax(dim=2), shares[:2] + 0.004)  # no network is ever quite sure
+    acted = options.acted(choice, T([True, True]))
+    assert_close(acted, values[:2])
+    assert acted[0, 0] == 0  # so a robot that means to stand does not creep
+    assert_close(options.log_chance(shares[:2], choice.action), [0, math.log(0.25)], 1e-4)
+
+
+def test_a_vector_is_standardised_by_all_that_was_seen():
+    encoder = Encoder(VectorSensor(name="joints", fields=("a", "b")), NetworkSettings())
+    readings = torch.randn(600, 2) * T([500, 0.2]) + torch.arange(600)[:, None] * T([9, 0])
+    for some in readings.split(100):
+        encoder.track(encoder.prepare(some))
+    assert_close(torch.stack(torch.std_mean(encoder.prepare(readings), dim=0)), [[1, 1], [0, 0]], 0.01)
 
 
 def test_what_a_state_is_worth_on_arrival():
@@ -144,10 +165,20 @@ def test_a_time_limit_keeps_its_value_and_a_true_end_has_none():
     assert_close(played.future[:-1], torch.where(took_tool, 0, 0.7))
 
 
-@pytest.mark.parametrize("settings", [{}, {"memory": "none"}, {"fused_width": 8, "encoder": "strided"}], ids=str)
-def test_learning_sees_the_same_steps_as_the_rollout_did(settings):
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ("mining", {}),
+        ("mining", {"memory": "none"}),
+        ("mining", {"fused_width": 8, "encoder": "strided"}),
+        *(("goal-search-sound", {"encoder": "cells", "memory": name}) for name in MEMORIES),
+        ("goal-search", {"encoder": "cells", "memory": "map", "attention": False, "map": {"egocentric": True}}),
+    ],
+    ids=str,
+)
+def test_learning_sees_the_same_steps_as_the_rollout_did(task, settings):
     torch.manual_seed(0)
-    worlds = sim.make("mining", 8)
+    worlds = sim.make(task, 8, practice=True)
     network = Network(worlds.interface, NetworkSettings(**settings))
     torch.nn.init.normal_(network.options.heads.weight)
     first, rollout = itertools.islice(rollouts(network, worlds, rollout_steps=12), 2)
@@ -155,7 +186,11 @@ def test_learning_sees_the_same_steps_as_the_rollout_did(settings):
     outputs: Heads = network.unroll(rollout.readings, rollout.first_state, played.reset)[0]
     assert played.reset.any()
     assert_close(pick(outputs.values, played.option), played.value, 1e-4)
-    assert_close(pick(outputs.logits_under(played.option).softmax(-1), played.action), played.probability, 1e-4)
+    assert_close(
+        network.options.log_chance(outputs.logits_under(played.option).softmax(-1), played.action),
+        played.log_chance,
+        1e-4,
+    )
     assert torch.equal(played.last_option, torch.cat([first.experience.option[-1:], played.option[:-1]]))
 
 

@@ -21,11 +21,11 @@ from casl_training.settings import MachineSettings
 def typed(monkeypatch, tmp_path):
     """Runs casl-train in this process, as far as the start of training, and returns what training is given."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(train, "train", lambda progress, *_, **more: (progress, more.get("init")))
+    monkeypatch.setattr(train, "train", lambda progress, _folder, _machine, _resumed, init, _cluster: (progress, init))
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["casl-train", *line.split()])
-        return cli._train()
+        return cli._dispatch()
 
     return run
 
@@ -35,7 +35,7 @@ def test_an_ablation_has_the_parts_that_its_name_lists(typed, name):
     settings = typed(f"door --preset {name.upper()},sum")[0].settings
     network, parts = Network(sim.make("door").interface, settings.network), name.split("-")
     assert list(network.interface.by_name) == ["camera", *["microphone"] * ("a" in parts)]
-    assert (network.options.count, network.is_recurrent) == (1 + ("o" in parts), "lstm" in parts)
+    assert (network.options.count, settings.network.memory == "lstm") == (1 + ("o" in parts), "lstm" in parts)
     assert (network.attention.score, network.attention.sums) == (None, True)
 
 
@@ -73,8 +73,14 @@ def test_init_lends_the_network_and_nothing_else(typed, tmp_path):
     with train.start(progress.settings, alone, init=init) as run:
         torch.testing.assert_close(run.learner.network.state_dict(), first.learner.network.state_dict(), rtol=0, atol=0)
         assert (run.steps, run.settings.learner.worlds, run.learner.optimisers[0].state) == (0, 64, {})
-    progress, init = typed("mining --init first")
-    with pytest.raises(CaslError, match="does not fit this task"), train.start(progress.settings, alone, init=init):
+    progress, init = typed("mining --init first")  # which has other actions, and so gets new heads
+    with train.start(progress.settings, alone, init=init) as run:
+        torch.testing.assert_close(run.learner.network.memory.state_dict(), first.learner.network.memory.state_dict())
+    progress, init = typed("rover --init first")
+    with (
+        pytest.raises(CaslError, match="its sensors are camera"),
+        train.start(progress.settings, alone, init=init),
+    ):
         pass
 
 

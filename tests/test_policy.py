@@ -36,10 +36,10 @@ def test_gate_analysis_is_not_even_in_the_graph_unless_asked_for():
     def step(policy):
         return policy.step({}, policy.blank_state(), True, np.zeros(3, np.float32), True)[0]
 
-    plain, explaining = Policy("mining"), Policy("mining", explain_gates=True)
-    assert step(plain).gates == ()
+    plain, explaining = Policy("mining"), Policy("mining", explains=True)
+    assert step(plain).explanation == {}
     assert "gate_shares" not in [output.name for output in plain._session.get_outputs()]
-    np.testing.assert_allclose(step(explaining).gates[1].sum(axis=1), 1, atol=1e-4)
+    np.testing.assert_allclose(step(explaining).explanation["gate_shares"].sum(axis=1), 1, atol=1e-4)
     np.testing.assert_allclose(step(explaining).probabilities, step(plain).probabilities, atol=1e-6)
 
 

@@ -5,7 +5,8 @@ import torch
 
 from casl_runtime.contract import DiscreteActions, Interface, VectorSensor
 from casl_training import recurrence
-from casl_training.network import Network, cleared
+from casl_training.memory import cleared
+from casl_training.network import Network
 from casl_training.settings import NetworkSettings
 
 SENSORS = tuple(
@@ -37,7 +38,9 @@ def test_it_matches_the_step_function_in_outputs_and_gradients(settings):
 
     state, steps = first, []
     for sense, reset in zip(senses, resets, strict=True):
-        state, attention = network.remember(sense, cleared(state, reset))
+        state = cleared(state, reset)
+        fused, attention = network.fuse(sense, state["hidden"])
+        state = network.memory(fused, state)
         steps.append(torch.cat([state["hidden"], attention], dim=1))
     plain = torch.stack(steps)
     fast = torch.cat(recurrence.unroll(network.attention, network.memory, senses, first, resets), dim=2)

@@ -19,7 +19,10 @@ from robot import Rig, SetBool, TwistStamped
 from tamper import with_changed_frame
 
 
-@pytest.mark.parametrize(("policy", "task", "episodes"), [("mining", "mining", 40), ("amidar", "atari:amidar", 1)])
+@pytest.mark.parametrize(
+    ("policy", "task", "episodes"),
+    [("mining", "mining", 40), ("amidar", "atari:amidar", 1), ("goal-search", "goal-search", 8)],
+)
 def test_the_closed_loop_over_dds_gives_the_same_trace_as_one_process(rig, tmp_path, policy, task, episodes):
     rig.start(source="sim", policy=policy, seed=4, trace=tmp_path / "ros.csv")
     assert rig.spawn("simulator", source="sim", policy=policy, seed=4, episodes=episodes, fast=True).wait(60) == 0

@@ -5,7 +5,8 @@ import pytest
 
 import kit
 from casl_runtime.api import Agent, Policy, Reading, SensorSettings, Sound
-from casl_runtime.safety import STOP, STOP_BURST, DriveSettings, Pilot
+from casl_runtime.contract import STOP
+from casl_runtime.safety import STOP_BURST, DriveSettings, Pilot
 from kit import BRIGHT, GO, MS, T0
 
 

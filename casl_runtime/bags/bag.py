@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -43,6 +44,7 @@ class Bag:
     def __init__(self, path: Path) -> None:
         self.path = path.parent if path.name == "metadata.yaml" else path
         self.losses: list[str] = []
+        self._firsts: dict[str, Buffer | None] = {}
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._parts = [part for file in self._files() if (part := self._open(file))]
         self.topics: dict[str, Topic] = {}
@@ -71,12 +73,13 @@ class Bag:
 
     def first(self, topic: str) -> Buffer | None:
         """The topic's first message that can be read."""
-        for message in self.messages([topic]):
-            try:
-                return message.read(None)
-            except CaslError:
-                continue
-        return None
+        if topic not in self._firsts:
+            self._firsts[topic] = None
+            for message in self.messages([topic]):
+                with suppress(CaslError):
+                    self._firsts[topic] = bytes(message.read(None))
+                    break
+        return self._firsts[topic]
 
     def _files(self) -> list[Path]:
         if not self.path.is_dir():

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from casl_runtime.contract import SECOND, AudioSensor, Sensor, VectorSensor
+from casl_runtime.contract import AudioSensor, Sensor, VectorSensor
 from casl_runtime.errors import CaslError
 from casl_runtime.frames import Picture, is_depth
 from casl_runtime.messages import layouts
@@ -36,6 +36,8 @@ class Decoder:
     def decode(self, read: Read, received_ns: int) -> Reading | None:
         """Frames and vectors are not read past their header until a step uses them. None: no sound is ready yet."""
         name = self.sensor.name
+        if self._type_name == layouts.TWIST:  # which has no header
+            return Reading(name, partial(self.snapshot, read), received_ns)
         try:
             if not isinstance(self.sensor, AudioSensor):
                 stamp_ns, frame_id = layouts.read_header(read(layouts.HEADER_BYTES), self._wire)
@@ -47,13 +49,14 @@ class Decoder:
             return Reading(name, error, received_ns)
         head = getattr(message, "header", None)
         stamp = head.stamp if head else getattr(message, "timestamp", None)
-        stamp_ns = stamp.sec * SECOND + stamp.nanosec if stamp else 0
+        stamp_ns = layouts.stamp_ns(stamp) if stamp else 0
         starts_episode = bool(head and head.frame_id == EPISODE_START)
         return Reading(name, sound, received_ns, stamp_ns, starts_episode) if sound else None
 
     def snapshot(self, read: Read) -> Snapshot:
         message = layouts.deserialise(read(None), self._type_name, self._wire)
         if isinstance(self.sensor, VectorSensor):
+            message = message.twist if self._type_name == layouts.TWIST_STAMPED else message
             return np.array([_field(message, field) for field in self.sensor.fields])
         if self._type_name == layouts.COMPRESSED_IMAGE:
             return Picture(message.data, message.format)

@@ -8,9 +8,19 @@ from typing import Any
 import numpy as np
 
 from casl_runtime.agent import Step
-from casl_runtime.contract import Contract, Sensor, VectorSensor
+from casl_runtime.contract import Contract, Sensor, VectorSensor, is_pose
 from casl_runtime.frames import Picture
-from casl_runtime.messages.layouts import COMPRESSED_IMAGE, DIAGNOSTICS, IMAGE, JOINT_STATE, build, header, serialise
+from casl_runtime.messages.layouts import (
+    COMPRESSED_IMAGE,
+    DIAGNOSTICS,
+    IMAGE,
+    JOINT_STATE,
+    ODOMETRY,
+    build,
+    header,
+    serialise,
+)
+from casl_runtime.policy import figure_names
 from casl_runtime.readings import Snapshot
 from casl_runtime.sound import Sound
 
@@ -37,10 +47,25 @@ def reading(sensor: Sensor, value: Sound | Snapshot, stamp_ns: int, starts_episo
             IMAGE,
             (value.height, value.width, value.encoding, value.is_bigendian, value.step, value.octets),
         )
+    elif is_pose(sensor):
+        x, y, *turn = value.tolist()
+        pose = _geometry("Pose", _geometry("Point", x, y, 0.0), _geometry("Quaternion", *turn))
+        still, unknown = _geometry("Twist", *[_geometry("Vector3", 0.0, 0.0, 0.0)] * 2), np.zeros(36)
+        parts = _geometry("PoseWithCovariance", pose, unknown), _geometry("TwistWithCovariance", still, unknown)
+        type_name, fields = ODOMETRY, ("", *parts)
     else:
         assert isinstance(sensor, VectorSensor)
         type_name, fields = JOINT_STATE, (list(sensor.fields), np.asarray(value, float), np.zeros(0), np.zeros(0))
     return type_name, serialise(type_name, head, *fields)
+
+
+def usual_type(sensor: Sensor) -> str:
+    """The type that `reading` gives this sensor's, unless they are compressed pictures."""
+    return ODOMETRY if is_pose(sensor) else {"image": IMAGE, "audio": COMPRESSED_IMAGE}.get(sensor.kind, JOINT_STATE)
+
+
+def _geometry(name: str, *fields: Any) -> Any:
+    return build(f"geometry_msgs/msg/{name}", *fields)
 
 
 def diagnostics(stamp_ns: int, statuses: Iterable[Status], hardware: str = "") -> bytes:
@@ -58,8 +83,7 @@ def decision(step: Step, contract: Contract, stamp_ns: int, **more: Any) -> byte
         "step": step.index,
         "action": step.action,
         "option": chosen.option,
-        **{f"attention.{name}": x for name, x in zip(contract.by_name, chosen.attention.tolist(), strict=True)},
-        **{f"probability.{n}": x for n, x in zip(contract.actions.names, chosen.probabilities.tolist(), strict=True)},
+        **dict(zip(figure_names(contract), chosen.figures(), strict=True)),
         "reset": int(step.reset),
         "faults": "; ".join(step.faults),
         "latency_ms": round(step.latency_ms, 3),

@@ -23,6 +23,8 @@ Buffer = bytes | memoryview
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 JOINT_STATE = "sensor_msgs/msg/JointState"
+ODOMETRY = "nav_msgs/msg/Odometry"
+TWIST, TWIST_STAMPED = "geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped"
 DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
 STRING = "std_msgs/msg/String"
 AUDIO_INFO = "audio_common_msgs/msg/AudioInfo"
@@ -36,7 +38,7 @@ TYPES_BY_KIND = {
         RAW_AUDIO,
         COMPRESSED_IMAGE,
     ),
-    "vector": (JOINT_STATE, "sensor_msgs/msg/Imu", "nav_msgs/msg/Odometry"),
+    "vector": (JOINT_STATE, "sensor_msgs/msg/Imu", ODOMETRY, TWIST, TWIST_STAMPED),
 }
 
 # Two packages are called audio_common_msgs. Here the second is known by its author's name.
@@ -94,12 +96,16 @@ def read_header(head: Buffer, wire: Wire) -> tuple[int, bytes]:
     return seconds * SECOND + nanoseconds, bytes(head[16 : 16 + length]).rstrip(b"\0")
 
 
+def stamp_ns(stamp: Any) -> int:
+    return stamp.sec * SECOND + stamp.nanosec
+
+
 def build(type_name: str, *fields: Any) -> Any:
     return store().types[type_name](*fields)
 
 
-def header(stamp_ns: int, frame_id: str = "") -> Any:
-    return build("std_msgs/msg/Header", build("builtin_interfaces/msg/Time", *divmod(stamp_ns, SECOND)), frame_id)
+def header(time_ns: int, frame_id: str = "") -> Any:
+    return build("std_msgs/msg/Header", build("builtin_interfaces/msg/Time", *divmod(time_ns, SECOND)), frame_id)
 
 
 def serialise(type_name: str, *fields: Any) -> bytes:

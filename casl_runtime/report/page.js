@@ -16,9 +16,10 @@ function add(parent, tag, className = "", text = "") {
 }
 
 const series = Object.fromEntries(Object.entries(data.floats).map(([k, v]) => [k, new Float32Array(bytes(v).buffer)]));
-const spectrogram = bytes(data.spectrogram);
+const spectrogram = bytes(data.spectrogram), maps = bytes(data.maps);
 const steps = series.step ? series.step.length : 0;
 const film = byId("film");
+const valueOf = (step, part) => series.action[step * data.actions.length + part];
 const lanes = [];
 let current = 0, first = 0, span = steps; // the step under the cursor, and the steps in view
 
@@ -97,6 +98,35 @@ function drawSpectrogram(context, width, height) {
   context.putImageData(image, 0, 0);
 }
 
+// On the left, each cell in a colour of its content. On the right, the context read's weight on it.
+function drawMap() {
+  const [rows, columns] = data.map_shape, canvas = byId("map"), context = canvas.getContext("2d");
+  const side = canvas.height / Math.max(rows, columns), second = canvas.width - canvas.height;
+  const cells = maps.subarray(4 * rows * columns * current, 4 * rows * columns * (current + 1));
+  const box = (cell, left) => [left + (cell % columns) * side, Math.floor(cell / columns) * side, side, side];
+  context.clearRect(0, 0, canvas.width, canvas.height);
+  for (let cell = 0; cell < rows * columns; cell++) {
+    const [red, green, blue, read] = cells.subarray(4 * cell, 4 * cell + 4);
+    context.fillStyle = `rgb(${red}, ${green}, ${blue})`;
+    context.fillRect(...box(cell, 0));
+    context.fillStyle = `rgb(${read}, ${0.7 * read}, ${0.2 * read})`;
+    context.fillRect(...box(cell, second));
+  }
+  context.strokeStyle = "#fff";
+  context.lineWidth = 2;
+  for (const left of [0, second]) context.strokeRect(...box(series.map_written[current], left));
+}
+
+// Each part of a continuous action, between its limits.
+function drawValues(context, width, height) {
+  for (const [x, from, to] of columns(width)) {
+    data.limits.forEach((limit, k) => {
+      context.fillStyle = colour(k);
+      context.fillRect(x, ((height - 3) * (1 - mean((i) => valueOf(i, k), from, to) / limit)) / 2, 1, 3);
+    });
+  }
+}
+
 function view(from, count) {
   span = count;
   first = Math.min(Math.max(from, 0), steps - span);
@@ -121,7 +151,10 @@ function mark() {
   byId("scrub").value = current;
   byId("where").textContent = `Step ${series.step[current]} at ${series.time_s[current].toFixed(2)} s, option ${series.option[current]}`
     + (series.reset[current] ? ", memory cleared" : "");
-  byId("action").textContent = data.actions[series.action[current]];
+  byId("action").textContent = data.limits
+    ? data.actions.map((name, k) => `${name} ${valueOf(current, k).toFixed(2)}`).join(", ")
+    : data.actions[series.action[current]];
+  if (maps.length) drawMap();
   byId("fault").textContent = data.faults[series.fault[current]];
 }
 
@@ -154,12 +187,15 @@ function build() {
   lane("Sound, 0 to 8 kHz", 2 * data.bands, drawSpectrogram);
   stacked("Attention", 60, data.sensors, table("attention", data.sensors.length));
   stacked("Option", 22, Array.from({ length: data.options }, (_, k) => `${k}:`), (i, k) => series.option[i] === k);
-  stacked("Action probabilities", 72, data.actions, table("probabilities", data.actions.length));
-  if (series.gates) {
-    const causes = [...data.sensors, "hidden state", "bias"], shares = table("shares", 2 * causes.length);
+  if (data.limits) {
+    lane("Action", 72, drawValues, data.actions.map((name, k) => [name, colour(k)]), (i, k) => ` ${valueOf(i, k).toFixed(2)}`);
+  } else stacked("Action probabilities", 72, data.actions, table("probabilities", data.actions.length));
+  byId("memory").hidden = !maps.length;
+  if (series.gate_activations) {
+    const causes = [...data.sensors, "hidden state", "bias"], shares = table("gate_shares", 2 * causes.length);
     for (const [gate, title] of [[1, "Forget gate"], [0, "Input gate"]]) {
       const share = (i, k) => shares(i, gate * causes.length + k);
-      stacked(`${title}, and what drives it`, 72, causes, share, (i) => series.gates[2 * i + gate]);
+      stacked(`${title}, and what drives it`, 72, causes, share, (i) => series.gate_activations[2 * i + gate]);
     }
   }
   lane("Faults and resets", 22, (context, width, height) => {

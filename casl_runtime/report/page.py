@@ -21,12 +21,13 @@ from casl_runtime.tracks import SoundTrack
 
 LONGEST_GAP_NS = SECOND  # a longer pause between two steps is shortened to this
 COLUMNS, BANDS, FRAME = 4, 48, 512  # the spectrogram: columns for each step, bands, and samples in a transform
+MAP_PICTURES = ("map_colours", "map_read")  # kept as four bytes to a cell
 _BAND_STARTS = np.round(np.arange(BANDS) + np.geomspace(1, FRAME // 2 - BANDS - 8, BANDS)).astype(int)
 _WINDOW = np.hanning(FRAME).astype(np.float32)
 
 
 class Report(Observer):
-    """Written on `close`. For the gate analysis, load the policy with `explain_gates=True`."""
+    """Written on `close`. For the gate analysis or the map, load the policy with `explains=True`."""
 
     def __init__(self, path: Path, policy: Policy, title: str = "", duration_s: float = 3600) -> None:
         self._path, self._policy, self._title = path, policy, title
@@ -37,7 +38,7 @@ class Report(Observer):
         self._last_ns: int | None = None
         self._tail = np.zeros(FRAME, np.float32)
         self._floats: defaultdict[str, bytearray] = defaultdict(bytearray)
-        self._spectrogram = bytearray()
+        self._spectrogram, self._maps, self._map_shape = bytearray(), bytearray(), (0, 0)
         self._faults: dict[str, int] = {"": 0}
 
     def heard(self, sensor: str, sound: Sound, start_ns: int, restart: bool) -> None:
@@ -59,24 +60,33 @@ class Report(Observer):
             "latency_ms": step.latency_ms,
             "attention": decision.attention,
             "probabilities": decision.probabilities,
-            **dict(zip(("gates", "shares"), decision.gates, strict=False)),
+            **{name: each for name, each in decision.explanation.items() if name not in MAP_PICTURES},
         }
+        if set(MAP_PICTURES) <= set(decision.explanation):
+            colours, read = (decision.explanation[name] for name in MAP_PICTURES)
+            self._map_shape = read.shape
+            self._maps += np.nan_to_num(255 * np.dstack([colours, np.sqrt(read)])).astype(np.uint8).tobytes()
         for name, values in numbers.items():
             self._floats[name] += np.asarray(values, "<f4").tobytes()
         self._spectrogram += self._columns(sound).tobytes()
 
     def close(self) -> None:
         self._film.close()
-        contract = self._policy.contract
+        contract, actions = self._policy.contract, self._policy.contract.actions
         data = {
             "title": self._title,
             "policy": f"{self._policy.path.name} ({self._policy.sha256[:12]})",
             "sensors": list(contract.by_name),
             "actions": contract.actions.names,
+            "limits": np.abs([actions.low, actions.high]).max(axis=0).tolist()
+            if actions.kind == "continuous"
+            else None,
             "options": contract.options,
             "faults": list(self._faults),
             "floats": {name: base64.b64encode(values).decode() for name, values in self._floats.items()},
             "spectrogram": base64.b64encode(self._spectrogram).decode(),
+            "maps": base64.b64encode(self._maps).decode(),
+            "map_shape": self._map_shape,
             "columns": COLUMNS,
             "bands": BANDS,
         }

@@ -1,22 +1,61 @@
 """Simulated sensors, by task name."""
 
+from __future__ import annotations
+
 import importlib.util
+import pkgutil
+from typing import TYPE_CHECKING
 
 from casl_runtime.errors import CaslError
-from casl_runtime.sim.base import Simulator
-from casl_runtime.sim.grid import Door, DoorRandomKey, Mining
 
-TASKS: dict[str, type[Simulator]] = {"mining": Mining, "door": Door, "door-random-key": DoorRandomKey}
+if TYPE_CHECKING:
+    from casl_runtime.contract import Contract
+    from casl_runtime.sim.base import Simulator
+
+TASKS = {
+    "mining": "grid:Mining",
+    "door": "grid:Door",
+    "door-random-key": "grid:DoorRandomKey",
+    "rover": "rover.task:Rover",
+    "rover-continuous": "rover.task:ContinuousRover",
+    "goal-search": "goal_search:GoalSearch",
+    "goal-search-repeating": "goal_search:Repeating",
+    "goal-search-sound": "goal_search:Sounded",
+}
+DOOM_SIZES = {"doom-maze": 4} | {f"doom-maze-{size}": size for size in range(5, 9)}
 ATARI = "atari:"
 
 
-def make(task: str, worlds: int = 1, seed: int = 0) -> Simulator:
+def make(task: str, worlds: int = 1, seed: int = 0, practice: bool = False) -> Simulator:
+    if task in TASKS:
+        return pkgutil.resolve_name(f"{__name__}.{TASKS[task]}")(worlds, seed, practice)
+    if task in DOOM_SIZES:
+        _require("vizdoom", task, "doom")
+        from casl_runtime.sim.doom import DoomMaze
+
+        return DoomMaze(DOOM_SIZES[task], worlds, seed, practice)
     if task.startswith(ATARI):
-        if not importlib.util.find_spec("ale_py"):
-            raise CaslError('Atari needs its emulator; in casl\'s folder, run: pip install ".[atari]"')
+        _require("ale_py", "Atari", "atari")
         from casl_runtime.sim.atari import Atari
 
         return Atari(task.removeprefix(ATARI), worlds, seed)
-    if task not in TASKS:
-        raise CaslError(f"there is no task called {task!r}; use one of: {', '.join(TASKS)}, {ATARI}GAME")
-    return TASKS[task](worlds, seed)
+    if ":" in task:
+        _require("gymnasium", task, "train")
+        from casl_runtime.sim import custom
+
+        return custom.make(task, worlds, seed, practice)
+    known = ", ".join([*TASKS, "doom-maze", f"{ATARI}GAME", "module:Class"])
+    raise CaslError(f"there is no task called {task!r}; use one of: {known}")
+
+
+def task_of(policy: Contract) -> str:
+    """The task that a policy was trained on. A policy file must never choose what Python imports."""
+    task = str(policy.origin.get("task"))
+    if not (task in TASKS or task in DOOM_SIZES or task.startswith(ATARI)):
+        raise CaslError(f"the policy comes from {task!r}, which is not one of casl's own tasks; name the task yourself")
+    return task
+
+
+def _require(package: str, user: str, extra: str) -> None:
+    if not importlib.util.find_spec(package):
+        raise CaslError(f'{user} needs {package}; in casl\'s folder, run: pip install ".[{extra}]"')

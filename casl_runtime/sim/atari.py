@@ -38,7 +38,7 @@ def _rom(game: str) -> str:
 
 
 class Atari(Simulator):
-    max_reward = 1.0
+    clips_rewards = True
     has_success = False
     is_slow = True
 

@@ -8,9 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from casl_runtime.contract import Interface
+from casl_runtime.sound import to_float
 
-# One array per sensor, worlds first: uint8 pictures, int16 sound since the last step, float32 vectors.
+# One array per sensor, worlds first: uint8 pictures, int16 or float32 sound since the last step, float32 vectors.
 Observation = dict[str, np.ndarray]
+
+
+def as_inputs(observation: Observation) -> Observation:
+    """As a network takes it."""
+    return {name: to_float(array) if array.dtype == np.int16 else array for name, array in observation.items()}
+
+
+class Episode(NamedTuple):
+    total_reward: float
+    success: bool | None  # None in a task that has only a score
 
 
 class Outcome(NamedTuple):
@@ -22,13 +33,17 @@ class Outcome(NamedTuple):
 
 
 class Simulator(ABC):
+    """With `practice` it is the form for training, which never shows what is held out for testing."""
+
     interface: Interface
-    max_reward: float  # the size of the largest reward, which learners scale by and clip to
+    max_reward = 1.0  # the size of the largest reward, which learners scale by
+    clips_rewards = False  # learners count any larger one as that
     has_success = True  # as opposed to only a score
+    has_driver = False  # see `advice`
     is_slow = False  # stepping it costs more than a trip to another process
 
-    def __init__(self, worlds: int, seed: int | np.random.Generator) -> None:
-        self.worlds = worlds
+    def __init__(self, worlds: int, seed: int | np.random.Generator, practice: bool = False) -> None:
+        self.worlds, self.practice = worlds, practice
         self.random = np.random.default_rng(seed)
 
     def reseed(self, random: np.random.Generator) -> None:
@@ -45,3 +60,20 @@ class Simulator(ABC):
     @abstractmethod
     def advance(self, actions: np.ndarray) -> Outcome:
         """Take one action in each world. A world that ends can still be observed until it is restarted."""
+
+    def advice(self) -> np.ndarray:
+        """What a driver, scripted or recorded, would do now in each world. NaN where none says."""
+        return np.full((self.worlds, *self.interface.actions.shape), np.nan)
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class Wheeled(Simulator):
+    """A world that takes a base's commands, and so any policy whose actions have twists."""
+
+    @abstractmethod
+    def drive(self, twists: np.ndarray) -> Outcome: ...
+
+    def advance(self, actions: np.ndarray) -> Outcome:
+        return self.drive(self.interface.actions.to_twists(actions))

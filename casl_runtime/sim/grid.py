@@ -6,14 +6,15 @@ from abc import abstractmethod
 
 import numpy as np
 
-from casl_runtime.contract import AudioSensor, DiscreteActions, ImageSensor, Interface
+from casl_runtime.contract import DiscreteActions, ImageSensor, Interface
 from casl_runtime.sim.base import Observation, Outcome, Simulator
+from casl_runtime.sim.tones import GOLD, JINGLE, MICROPHONE, NOISE, play
 
 SIDE = 5
 CELLS = SIDE * SIDE
 MAX_STEPS = 30
 CELL_PIXELS = 16
-CAMERA, MICROPHONE = ImageSensor(), AudioSensor()
+CAMERA = ImageSensor()
 
 STAY, UP, DOWN, RIGHT, LEFT = range(5)
 MOVE_NAMES = ("stay", "up", "down", "right", "left")
@@ -48,12 +49,6 @@ SPRITES = np.stack(
 ).astype(np.uint8)
 TILES = np.pad(SPRITES, ((0, 0), (0, 1), (0, 1)))  # with a line between cells, five make 84 pixels
 
-# Each sound is two partials, in Hz. The first row is never heard: out of earshot there is only noise.
-NOISE, GOLD, IRON, JINGLE = range(4)
-_PARTIALS_HZ = np.array([[0, 0], [1320, 2640], [440, 880], [1980, 3300]])
-_ANGLES = 2 * np.pi * _PARTIALS_HZ[..., None] * np.arange(MICROPHONE.samples) / MICROPHONE.rate_hz
-_WAVES = np.concatenate([np.sin(_ANGLES), np.cos(_ANGLES)], axis=1).astype(np.float32)  # [sound, 4, sample]
-
 
 def _interface(first_move: int) -> Interface:
     twists = dict(zip(MOVE_NAMES[first_move:], MOVE_TWISTS[first_move:], strict=True))
@@ -61,8 +56,8 @@ def _interface(first_move: int) -> Interface:
 
 
 class Gridworld(Simulator):
-    def __init__(self, worlds: int, seed: int | np.random.Generator) -> None:
-        super().__init__(worlds, seed)
+    def __init__(self, worlds: int, seed: int | np.random.Generator, practice: bool = False) -> None:
+        super().__init__(worlds, seed, practice)
         self.agent = np.zeros(worlds, int)
         self.steps = np.zeros(worlds, int)
         self.board = np.zeros((worlds, CELLS), int)  # the sprite on each cell
@@ -82,18 +77,7 @@ class Gridworld(Simulator):
 
     def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
         heard = np.where(self.is_in_earshot, self.sound, NOISE)[rows]
-        return {CAMERA.name: _draw(self.board[rows], self.agent[rows]), MICROPHONE.name: self._play(heard)}
-
-    def _play(self, sounds: np.ndarray) -> np.ndarray:
-        """Fresh noise, phase and loudness for each world."""
-        draws = self.random.random((len(sounds), 4), np.float32)
-        phases, loudness, hiss = 2 * np.pi * draws[:, :2], 0.05 + 0.25 * draws[:, 2:3], 0.01 + 0.09 * draws[:, 3:]
-        mix = loudness * np.concatenate([np.cos(phases), np.sin(phases)], axis=1)
-        # Random bits are uniform noise already, at a quarter of the price of drawing each sample.
-        wave = self.random.bit_generator.random_raw((len(sounds), MICROPHONE.samples // 4)).view(np.int16) * hiss
-        heard = np.flatnonzero(sounds != NOISE)
-        wave[heard] += (32767 * mix[heard, None] @ _WAVES[sounds[heard]])[:, 0]
-        return wave.astype(np.int16)[..., None]
+        return {CAMERA.name: _draw(self.board[rows], self.agent[rows]), MICROPHONE.name: play(self.random, heard)}
 
     def _outcome(self, reward: np.ndarray, terminated: np.ndarray) -> Outcome:
         self.steps += 1
@@ -138,7 +122,6 @@ class Door(Gridworld):
     """Pick up the key, remember its shade, and leave by the matching door."""
 
     interface = _interface(UP)
-    max_reward = 1.0
     doors = np.array([SIDE - 1, CELLS - SIDE])
     key_cells = np.array([CELLS // 2])
 

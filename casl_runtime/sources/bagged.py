@@ -16,6 +16,24 @@ from casl_runtime.messages.encode import SENSOR_PREFIX
 from casl_runtime.readings import Reading
 from casl_runtime.sound import Sound
 
+Formats = Mapping[str, tuple[int, int]]  # by sensor: the rate and channels of bare PCM, or 0 where they are not known
+
+
+class SensorError(CaslError):
+    """The fix names `casl replay`'s options. A caller that has other settings can name its own after the problem."""
+
+    def __init__(self, sensor: str, problem: str, fix: str) -> None:
+        super().__init__(f"{problem}; {fix}")
+        self.sensor, self.problem = sensor, problem
+
+
+class UnchosenError(SensorError):
+    pass
+
+
+class BareSoundError(SensorError):
+    pass
+
 
 def describe(bag: Bag) -> dict[str, Any]:
     topics = [
@@ -40,8 +58,7 @@ class BagSensors:
         policy: Interface,
         muted: Collection[str],
         named: Mapping[str, str],
-        audio_rate_hz: int = 0,
-        audio_channels: int = 0,
+        formats: Formats,
     ) -> None:
         self._bag = bag
         if not any(topic.messages for topic in _readable(bag)):
@@ -52,7 +69,7 @@ class BagSensors:
         for sensor in (sensor for sensor in policy.sensors if sensor.name not in muted):
             topic = taken.get(sensor.name) or self._only_fit(sensor, {topic.name for topic in taken.values()})
             taken[sensor.name], self.topics[sensor.name] = topic, topic.name
-            decoder = Decoder(sensor, topic.type, _wire(topic), audio_rate_hz, audio_channels)
+            decoder = Decoder(sensor, topic.type, _wire(topic), *formats.get(sensor.name, (0, 0)))
             self._decoders.setdefault(topic.name, []).append(decoder)
             info = bag.topics.get(info_topic(topic.name))
             if (
@@ -70,14 +87,17 @@ class BagSensors:
                 if (reading := decoder.decode(message.read, message.time_ns)) is None:
                     continue
                 if isinstance(reading.value, UnknownRateError):
-                    raise CaslError(f"{message.topic}: {reading.value}; add --audio-rate HZ and --audio-channels N")
+                    fix = "add --audio-rate HZ and --audio-channels N"
+                    raise BareSoundError(reading.sensor, f"{message.topic}: {reading.value}", fix)
                 if decoder.audio.assumes_mono and isinstance(reading.value, Sound):
                     first_ns, sound_ns = heard.get(reading.sensor, (message.time_ns, 0))
                     heard[reading.sensor] = (first_ns, sound_ns + reading.value.duration_ns)
                     if sound_ns > 1.7 * (message.time_ns - first_ns) > SECOND:
-                        raise CaslError(
+                        raise BareSoundError(
+                            reading.sensor,
                             f"{message.topic} carries {sound_ns / (message.time_ns - first_ns):.1f} times the"
-                            f" sound that one channel at {decoder.audio.rate_hz} Hz would; add --audio-channels N"
+                            f" sound that one channel at {decoder.audio.rate_hz} Hz would",
+                            "add --audio-channels N",
                         )
                 yield reading
 
@@ -101,17 +121,17 @@ class BagSensors:
         if len(candidates) == 1:
             return topics[candidates[0]]
         if candidates:
-            raise CaslError(
-                f"several topics could feed {sensor.name}; choose with --topic {sensor.name}=TOPIC from:"
-                f" {', '.join(candidates)}"
-            )
+            problem = f"several topics could feed {sensor.name}: {', '.join(candidates)}"
+            raise UnchosenError(sensor.name, problem, f"choose with --topic {sensor.name}=TOPIC")
         held = [
             f"{topic.name} ({'depth' if _content(self._bag, topic) == 'depth' else topic.type})"
             for topic in list(topics.values())[:20]
         ]
-        raise CaslError(
-            f"{self._bag.path} has no {sensor.name}: no {sensor.kind} topic is there. Add --mute {sensor.name} to"
-            f" replay without it. Its topics: {', '.join(held)}{', ...' if len(topics) > 20 else ''}"
+        raise UnchosenError(
+            sensor.name,
+            f"{self._bag.path} has no {sensor.name}: no {sensor.kind} topic fits among"
+            f" {', '.join(held)}{', ...' if len(topics) > 20 else ''}",
+            f"add --mute {sensor.name} to replay without it",
         )
 
     def _fits(self, sensor: Sensor, topic: Topic) -> bool:

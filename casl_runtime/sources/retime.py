@@ -13,7 +13,6 @@ import numpy as np
 
 from casl_runtime.contract import SECOND
 from casl_runtime.readings import Reading
-from casl_runtime.sound import Sound
 
 SAMPLE_NS = 3 * SECOND
 SAME_CLOCK_NS = 10 * SECOND  # a stamp further than this from the present has jumped, or is on another clock
@@ -42,7 +41,7 @@ def retimed(readings: Iterable[Reading], sensor: str, start_ns: int) -> Iterator
     now_ns, offset_ns = start_ns, None
     for reading in readings:
         if reading.stamp_ns > 0:
-            end_ns = reading.stamp_ns + (reading.value.duration_ns if isinstance(reading.value, Sound) else 0)
+            end_ns = reading.stamp_ns + reading.duration_ns
             is_near = offset_ns is not None and abs(end_ns + offset_ns - now_ns) < SAME_CLOCK_NS
             if offset_ns is None or (reading.sensor == sensor and not is_near):
                 offset_ns, is_near = now_ns - reading.stamp_ns, True

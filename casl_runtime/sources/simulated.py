@@ -4,22 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from casl_runtime import sim
-from casl_runtime.contract import AudioSensor, ImageSensor, Interface
+from casl_runtime.contract import AudioSensor, ImageSensor, Interface, Twist, VectorSensor
 from casl_runtime.errors import CaslError
 from casl_runtime.frames import Picture
 from casl_runtime.readings import Reading, SensorSettings
+from casl_runtime.sim.base import Episode, Outcome, Wheeled
 from casl_runtime.sound import Sound
-
-
-class Episode(NamedTuple):
-    total_reward: float
-    success: bool | None  # None in a task that has only a score
-    steps: int
 
 
 def sensor_settings(policy: Interface) -> dict[str, SensorSettings]:
@@ -28,27 +23,36 @@ def sensor_settings(policy: Interface) -> dict[str, SensorSettings]:
 
 
 class Simulation:
-    def __init__(self, task: str, seed: int = 0) -> None:
-        self.task = task
+    """One world of a task, for a policy that fits it."""
+
+    def __init__(self, task: str, policy: Interface, seed: int = 0, muted: Collection[str] = ()) -> None:
+        self.task, self._actions = task, policy.actions
         self._world = sim.make(task, seed=seed)
-        self.interface = self._world.interface
+        self.interface, self.is_wheeled = self._world.interface, isinstance(self._world, Wheeled)
         self.time_ns = time.time_ns()
         self.episodes = 0
         self._total_reward = self._successes = 0.0
-        self._reward, self._steps = 0.0, 0
+        self._reward, self._is_new = 0.0, True
+        if misfit := self._misfit(policy, muted):
+            self.close()
+            raise CaslError(f"the policy does not fit {task}: {misfit}; train one with: casl-train {task}")
 
-    def check_fit(self, policy: Interface, muted: Collection[str] = ()) -> None:
-        def misfit(what: str) -> CaslError:
-            return CaslError(f"the policy does not fit {self.task}: {what}; train one with: casl-train {self.task}")
+    def close(self) -> None:
+        self._world.close()
 
-        ours, theirs = self.interface, policy
-        if theirs.actions.names != ours.actions.names:
-            raise misfit(f"its actions are {', '.join(theirs.actions.names)}, not {', '.join(ours.actions.names)}")
-        if theirs.rate_hz != ours.rate_hz:
-            raise misfit(f"it runs at {theirs.rate_hz:g} Hz, not {ours.rate_hz:g} Hz")
-        for sensor in theirs.sensors:
-            if sensor.name not in muted and type(ours.by_name.get(sensor.name)) is not type(sensor):
-                raise misfit(f"the task has no {sensor.kind} sensor called {sensor.name}")
+    def _misfit(self, policy: Interface, muted: Collection[str]) -> str | None:
+        ours, theirs = self.interface.actions, policy.actions
+        if self.is_wheeled and set(theirs.twists) != set(theirs.names):
+            return "its actions are not commands for a base"
+        if not self.is_wheeled and (theirs.names, theirs.kind) != (ours.names, ours.kind):
+            return f"its actions are {', '.join(theirs.names)}, not {', '.join(ours.names)}"
+        if policy.rate_hz != self.interface.rate_hz:
+            return f"it runs at {policy.rate_hz:g} Hz, not {self.interface.rate_hz:g} Hz"
+        for sensor in (sensor for sensor in policy.sensors if sensor.name not in muted):
+            offered = self.interface.by_name.get(sensor.name)
+            if type(offered) is not type(sensor) or (isinstance(sensor, VectorSensor) and offered != sensor):
+                return f"the task has no {sensor.kind} sensor like {sensor}"
+        return None
 
     def observe(self) -> list[Reading]:
         readings = []
@@ -59,22 +63,33 @@ class Simulation:
                 stamp_ns -= value.duration_ns
             elif isinstance(sensor, ImageSensor):
                 value = Picture.of(value)
-            readings.append(Reading(name, value, self.time_ns, stamp_ns, starts_episode=self._steps == 0))
+            readings.append(Reading(name, value, self.time_ns, stamp_ns, starts_episode=self._is_new))
         return readings
 
-    def act(self, action: str) -> Episode | None:
-        """Returns the episode if this action ended it. The next has then begun."""
-        if action not in self.interface.actions.names:
-            raise CaslError(f"{self.task} has no action called {action!r}; the policy does not fit this task")
-        outcome = self._world.advance(np.array([self.interface.actions.names.index(action)]))
+    def act(self, text: str) -> Episode | None:
+        """Take a step's action. Returns the episode if that ended it. The next has then begun."""
+        try:
+            action = self._actions.parse(text)
+        except ValueError:
+            raise CaslError(f"{self.task} has no action like {text!r}; the policy does not fit this task") from None
+        if self.is_wheeled:
+            return self.drive(self._actions.command(action, self._actions.twists))
+        return self._count(self._world.advance(np.array([action])))
+
+    def drive(self, command: Twist) -> Episode | None:
+        """The same, for a base's command."""
+        assert isinstance(self._world, Wheeled)
+        return self._count(self._world.drive(np.array([command])))
+
+    def _count(self, outcome: Outcome) -> Episode | None:
         self.time_ns += self.interface.period_ns
         self._reward += outcome.reward.item()
-        self._steps += 1
-        if not (outcome.terminated[0] or outcome.truncated[0]):
+        self._is_new = outcome.terminated.item() or outcome.truncated.item()
+        if not self._is_new:
             return None
-        episode = Episode(self._reward, outcome.success.item() if self._world.has_success else None, self._steps)
+        episode = Episode(self._reward, outcome.success.item() if self._world.has_success else None)
         self._world.restart(np.arange(1))
-        self._reward, self._steps = 0.0, 0
+        self._reward = 0.0
         self.episodes += 1
         self._total_reward += episode.total_reward
         self._successes += bool(episode.success)

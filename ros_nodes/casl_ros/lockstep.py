@@ -11,19 +11,18 @@ from rclpy.node import Node
 
 from casl_ros.inputs import message_class
 from casl_runtime.contract import Interface, Sensor
-from casl_runtime.messages import layouts
+from casl_runtime.messages import encode
 from casl_runtime.messages.decode import Decoder, in_memory
 from casl_runtime.readings import Reading
-from casl_runtime.sound import Sound
 
 DECISION_TOPIC = "casl/decision"
+SIMULATOR_NODE = "casl_simulator"
 DEPTH = 10
 
 
 def sim_topic(sensor: Sensor) -> tuple[str, str]:
     """Its name and type."""
-    types = {"image": layouts.IMAGE, "audio": layouts.COMPRESSED_IMAGE, "vector": layouts.JOINT_STATE}
-    return f"sim/{sensor.name}", types[sensor.kind]
+    return f"sim/{sensor.name}", encode.usual_type(sensor)
 
 
 class SimInputs:
@@ -58,7 +57,7 @@ class SimInputs:
     def _on_message(self, decoder: Decoder, data: bytes) -> None:
         if (reading := decoder.decode(in_memory(data), 0)) is None:
             return
-        time_ns = reading.stamp_ns + (reading.value.duration_ns if isinstance(reading.value, Sound) else 0)
+        time_ns = reading.stamp_ns + reading.duration_ns
         self._readings[reading.sensor] = replace(reading, received_ns=time_ns)
         if [each.received_ns for each in self._readings.values()] != [time_ns] * len(self._subscriptions):
             return

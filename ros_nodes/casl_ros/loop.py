@@ -27,6 +27,7 @@ class Loop:
         self._wait_sets: dict[tuple[int, int], Any] = {}
         self._bell = node.create_guard_condition(lambda: None)
         self._due_ns = 0
+        self.sent_ns = 0  # when the message in hand was published, by its sender's wall clock
         self.on_wake: Callable[[], None] | None = None
 
     def wake(self) -> None:
@@ -47,8 +48,9 @@ class Loop:
             while len(messages) < subscription.qos_profile.depth and (
                 taken := subscription.handle.take_message(subscription.msg_type, subscription.raw)
             ):
-                messages.append(taken[0])
-            for message in messages[-1:] if subscription.qos_profile.depth == NEWEST_ONLY else messages:
+                messages.append(taken)
+            for message, facts in messages[-1:] if subscription.qos_profile.depth == NEWEST_ONLY else messages:
+                self.sent_ns = facts["source_timestamp"]
                 subscription.callback(message)
         if self.on_wake:
             self.on_wake()

@@ -17,7 +17,6 @@ from casl_runtime.policy import PolicyFile
 from casl_runtime.process import StopRequest
 from casl_runtime.readings import Reading
 from casl_runtime.replay import Recording
-from casl_runtime.sound import Sound
 
 
 class Player(Node):
@@ -62,7 +61,7 @@ class Player(Node):
     def _messages(self) -> Iterator[tuple[str, int, str, bytes]]:
         for reading in self._readings():
             value = reading.value
-            stamp_ns = reading.stamp_ns or reading.received_ns - (value.duration_ns if isinstance(value, Sound) else 0)
+            stamp_ns = reading.stamp_ns or reading.received_ns - reading.duration_ns
             try:
                 if isinstance(value, CaslError):
                     raise value
@@ -78,8 +77,8 @@ class Player(Node):
     def _readings(self) -> Iterator[Reading]:
         inputs = self._agent.inputs(self._policy)
         topics = {name: each.source for name, each in inputs.items() if each.source}
-        rate_hz, channels = max((each.rate_hz, each.channels) for each in inputs.values())
-        return self._recording.readings(self._policy, self._agent.mute, topics, rate_hz, channels)
+        formats = {name: (each.rate_hz, each.channels) for name, each in inputs.items()}
+        return self._recording.readings(self._policy, self._agent.mute, topics, formats)
 
     def _sleep(self, seconds: float) -> bool:
         """False if we have been asked to stop."""

@@ -14,11 +14,12 @@ from rclpy.node import Node
 from std_msgs.msg import String
 
 from casl_ros.inputs import TopicInputs
-from casl_ros.lockstep import DECISION_TOPIC, DEPTH, SimInputs
+from casl_ros.lockstep import DECISION_TOPIC, DEPTH, SIMULATOR_NODE, SimInputs
 from casl_ros.loop import Loop
 from casl_ros.settings import NodeSettings
 from casl_ros.wheels import HEARTBEAT_QOS, HEARTBEAT_TOPIC, Wheels
 from casl_runtime.agent import Agent, Observer, Step
+from casl_runtime.contract import STOP
 from casl_runtime.diagnostics import Diagnostics
 from casl_runtime.errors import CaslError
 from casl_runtime.messages import encode, layouts
@@ -48,9 +49,9 @@ class Session(Observer):
             muted=settings.mute,
             sensors=simulated.sensor_settings(policy.contract) if self._is_sim else self.inputs,
         )
-        # In lockstep a slow machine is no fault of the episode, and must not change it.
-        self.pilot = Pilot(self.agent, self.commands, settings, self._announce, clears_memory=not self._is_sim)
-        self._arms_itself = self._is_sim
+        self.pilot = Pilot(self.agent, self.commands, settings, self._announce, in_lockstep=self._is_sim)
+        self._arms_itself = self._is_sim  # until a person enables or stops it
+        self._strangers: set[str] = set()
         self._now_ns: Callable[[], int] = self._stamp_ns if settings.use_sim_time else steady_ns
         self._topics: TopicInputs | None = None
         self._recorder: Recorder | None = None
@@ -74,10 +75,11 @@ class Session(Observer):
         """Arm, or return why not."""
         if not self.is_active:
             return "the node is not active"
+        self._arms_itself, self._strangers = False, set()
         self._match_subscriber()
         refusal = self.pilot.enable(self._now_ns(), time.monotonic_ns())
         self._beat()  # so that the watchdog is on guard before the first command
-        if not refusal and not self._heartbeats.get_subscription_count() and not self._is_sim:
+        if not refusal and not self._heartbeats.get_subscription_count():
             self._log.warning("no watchdog is listening, so nothing will stop the base if this process dies")
         return refusal
 
@@ -99,8 +101,6 @@ class Session(Observer):
     def tick(self) -> None:
         if self.is_active and not self._is_sim:
             self.agent.tick(self._now_ns())
-        if self.is_active and self._arms_itself and not self.pilot.armed:
-            self.enable()
         self._command()
         self._beat()
         now = time.monotonic()
@@ -115,6 +115,9 @@ class Session(Observer):
 
     def stepped(self, step: Step) -> None:
         self.pilot.stepped(step, self._now_ns())
+        if self._arms_itself and not self.pilot.armed:
+            self.pilot.enable(self._now_ns(), time.monotonic_ns())
+            self._beat()
         commanded_ns = self._command()
         shot = step.moment.shots.get(self.agent.fusion.pacing_camera or "")
         stamp_ns = shot.stamp_ns if shot and shot.stamp_ns > 0 else step.moment.time_ns
@@ -128,8 +131,21 @@ class Session(Observer):
         """Publish the command that is due. Returns its stamp, or 0 if there is none."""
         if (command := self.pilot.command(self._now_ns(), time.monotonic_ns())) is None:
             return 0
+        if self._arms_itself and command != STOP and not self._is_alone_with_simulator():
+            command = STOP
         self._wheels.send(command, stamp_ns := self._stamp_ns())
         return stamp_ns
+
+    def _is_alone_with_simulator(self) -> bool:
+        """No person armed the agent, so no real base may hear it move."""
+        listeners = self._wheels.listeners()
+        if (strangers := listeners - {SIMULATOR_NODE}) - self._strangers and SIMULATOR_NODE in listeners:
+            self._strangers |= strangers
+            self._log.warning(
+                f"{', '.join(sorted(strangers))} also listens on {self._wheels.topic}, and may be a real base, so only"
+                " stops are sent; to drive all the same, call casl/enable"
+            )
+        return listeners == {SIMULATOR_NODE}
 
     def _beat(self) -> None:
         wheels = self._wheels

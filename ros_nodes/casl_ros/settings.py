@@ -3,32 +3,20 @@
 from __future__ import annotations
 
 import difflib
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import yaml
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
-from casl_runtime.contract import Contract, Twist, explain
+from casl_runtime import typed
+from casl_runtime.contract import Contract, Twist
 from casl_runtime.errors import CaslError
 from casl_runtime.policy import Provider
 from casl_runtime.readings import SensorSettings
 from casl_runtime.safety import DriveSettings
 
 NODE_NAME = "casl"
-MAX_FILE_BYTES = 1 << 20
-
-
-def _twist(value: Any) -> Any:
-    if not isinstance(value, list | tuple) or len(value) not in (2, 3):
-        raise ValueError("write [forward m/s, turn rad/s], or [forward, left, turn]")
-    return (value[0], 0.0, value[1]) if len(value) == 2 else value
-
-
-def _names(value: Any) -> Any:
-    return re.findall(r"[^\s,\[\]]+", value) if isinstance(value, str) else value
 
 
 class InputSettings(SensorSettings):
@@ -48,7 +36,7 @@ class NodeSettings(DriveSettings):
     source: Literal["sim", "devices", "topics", "bag"] = Field("topics", description="sim, devices, topics or bag")
     camera: str = Field("", description="The topic or device of the policy's first camera")
     microphone: str = Field("", description="The topic or device of the policy's first microphone")
-    mute: Annotated[tuple[str, ...], BeforeValidator(_names)] = Field((), description="Sensors to feed blanks to")
+    mute: typed.Names = Field((), description="Sensors to feed blanks to")
     provider: Provider = Field("cpu", description="cpu, cuda or tensorrt. It is an error if it cannot be used")
     choice: Literal["auto", "greedy", "sample"] = Field("auto", description="auto samples only in the simulator")
     seed: int = Field(0, ge=0, lt=1 << 63, description="For sampling")
@@ -59,7 +47,7 @@ class NodeSettings(DriveSettings):
     autostart: bool = Field(True, description="Configure and activate at once, with no lifecycle manager")
     use_sim_time: bool = Field(False, description="Take the time from /clock")
     sensors: dict[str, InputSettings] = Field(default_factory=dict)
-    commands: dict[str, Annotated[Twist, BeforeValidator(_twist)]] = Field(default_factory=dict)
+    commands: dict[str, typed.Twist] = Field(default_factory=dict)
 
     def inputs(self, policy: Contract) -> dict[str, InputSettings]:
         """For each of the policy's sensors."""
@@ -80,14 +68,12 @@ class NodeSettings(DriveSettings):
             raise CaslError(
                 f"commands.{unknown[0]} is not an action; the policy has: {', '.join(policy.actions.names)}"
             )
-        if self.source == "sim":  # which arms itself, and so must never move a real base that shares the network
-            return dict.fromkeys(policy.actions.names, (0.0, 0.0, 0.0))
         return policy.actions.twists | self.commands
 
 
 def describe(name: str) -> str:
     if name.startswith("commands."):
-        return "This action's [forward m/s, turn rad/s], or [forward, left, turn]"
+        return "This action's [forward m/s, turn rad/s], or [forward, left, turn]. If it is continuous, for each unit"
     fields = InputSettings.model_fields if name.startswith("sensors.") else NodeSettings.model_fields
     return fields[name.rpartition(".")[2]].description or ""
 
@@ -121,8 +107,7 @@ def parse(flat: Mapping[str, Any], places: Mapping[str, str] | None = None) -> N
         else:
             known = [*plain, f"commands.{rest or 'ACTION'}"]
             known += [f"sensors.{sensor or 'camera'}.{key}" for key in InputSettings.model_fields]
-            close = difflib.get_close_matches(name, known, n=1)
-            raise wrong(name, f"there is no such parameter{f'; did you mean {close[0]}?' if close else ''}")
+            raise wrong(name, f"there is no such parameter{typed.suggestion(name, known)}")
     try:
         return NodeSettings.model_validate(nested)
     except ValidationError as error:
@@ -144,20 +129,14 @@ def load(overrides: Mapping[str, Any], namespace: str) -> NodeSettings:
 
 def _read_file(path: Path, namespace: str) -> tuple[dict[str, Any], dict[str, str]]:
     """casl reads the file itself, because ROS would pass over a `casl:` section in a namespace, limits and all."""
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise CaslError(f"{path} is past the limit of {MAX_FILE_BYTES >> 20} MiB for a parameter file")
-    try:
-        with path.open("rb") as file:
-            root = yaml.compose(file, yaml.SafeLoader)
-        leaves = list(_leaves(root, (), path)) if isinstance(root, yaml.MappingNode) else []
-    except (yaml.YAMLError, RecursionError) as error:
-        pasted = "; it holds no-break spaces, as text pasted from a page can" * ("\xa0".encode() in path.read_bytes())
-        raise CaslError(f"{path} is not valid YAML: {explain(error)}{pasted}") from error
+    leaves = typed.leaves(path)
     full_name = f"{namespace}/{NODE_NAME}".strip("/")
     shared = ("**", f"{namespace}/**".strip("/"), f"{namespace}/*".strip("/"))
     sections = [*shared, f"**/{NODE_NAME}", NODE_NAME, full_name]  # a later one overrides an earlier
     found = []
     for keys, value, place in leaves:
+        if value is None and ({keys[-1]} & {"sensors", "commands", "ros__parameters"} or keys[-2:-1] == ("sensors",)):
+            continue  # a heading with nothing under it
         split = keys.index("ros__parameters") if "ros__parameters" in keys else 0
         section, name = "/".join(key.strip("/") for key in keys[:split]), ".".join(keys[split + 1 :])
         if not split:
@@ -176,21 +155,3 @@ def _read_file(path: Path, namespace: str) -> tuple[dict[str, Any], dict[str, st
         )
     found.sort(key=lambda entry: entry[0])
     return {name: value for _, name, value, _ in found}, {name: place for _, name, _, place in found}
-
-
-def _leaves(node: yaml.MappingNode, keys: tuple[str, ...], path: Path) -> Iterator[tuple[tuple[str, ...], Any, str]]:
-    """Values stay as the text that was typed, for each setting to read as its own type."""
-    seen = set()
-    for key, value in node.value:
-        name, place = str(key.value), f"{path}, line {key.start_mark.line + 1}"
-        if name in seen:
-            raise CaslError(f"{place}: {name} is set twice; keep one")
-        seen.add(name)
-        if isinstance(value, yaml.MappingNode):
-            yield from _leaves(value, keys if name == "<<" else (*keys, name), path)
-        elif isinstance(value, yaml.SequenceNode):
-            yield (*keys, name), [str(item.value) for item in value.value], place
-        elif not value.tag.endswith(":null"):
-            yield (*keys, name), value.value, place
-        elif name not in ("sensors", "commands", "ros__parameters") and keys[-1:] != ("sensors",):
-            yield (*keys, name), None, place

@@ -37,5 +37,10 @@ class Wheels:
         types = {info.topic_type for info in self._node.get_subscriptions_info_by_topic(self.topic)}
         return "geometry_msgs/msg/TwistStamped" in types if types else None
 
+    def listeners(self) -> set[str]:
+        """The nodes that subscribe, but for `ros2 topic echo` and `ros2 bag record`."""
+        names = {info.node_name for info in self._node.get_subscriptions_info_by_topic(self.topic)}
+        return {name for name in names if not name.startswith(("_ros2cli", "rosbag2_recorder"))}
+
     def close(self) -> None:
         self._node.destroy_publisher(self.publisher)

@@ -21,18 +21,18 @@ class Attention(nn.Module):
             raise CaslError(f"features of widths {widths} cannot be summed; set --network.width, or concatenate them")
         self.width = widths[0] if self.sums else sum(widths)
         self.register_buffer("spans", torch.block_diag(*map(torch.ones, widths)), persistent=False)
-        self.score = None
+        self.score, self.is_recurrent = None, False
         if settings.attention and self.sensors > 1:
             # One Linear over [x_1, ..., x_M, h] is eq. 4's sum of one Linear per input.
-            units = settings.memory_width
-            inputs = sum(widths) + (0 if settings.memory == "none" else units)
+            units, self.is_recurrent = settings.memory_width, settings.memory != "none"
+            inputs = sum(widths) + units * self.is_recurrent
             self.score = nn.Sequential(nn.Linear(inputs, units), nn.Tanh(), nn.Linear(units, self.sensors))
 
-    def forward(self, senses: Tensor, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The senses and the memory's last output, if any -> the weighted senses, and the weights."""
+    def forward(self, senses: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """The senses and the memory's last output -> the weighted senses, and the weights."""
         if self.score is None:
             return senses / self.sensors, senses.new_full((*senses.shape[:-1], self.sensors), 1 / self.sensors)
-        weights = self.score(senses if hidden is None else torch.cat([senses, hidden], dim=-1)).softmax(dim=-1)
+        weights = self.score(torch.cat([senses, hidden], dim=-1) if self.is_recurrent else senses).softmax(dim=-1)
         return senses * (weights @ self.spans), weights
 
     def fuse(self, weighted: Tensor) -> Tensor:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import multiprocessing
+import os
 import signal
+import sys
 from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -15,6 +18,7 @@ import numpy as np
 from casl_runtime.errors import CaslError
 
 SPELL_S = 0.25
+GRACE_S = 5.0  # in which a child closes its simulators, some of which are processes too
 
 
 class WorkerError(CaslError):
@@ -30,6 +34,24 @@ class SharedArray:
 
     def view(self) -> np.ndarray:
         return np.ndarray(self.shape, self.dtype, memoryview(self._memory))
+
+
+class Helper:
+    """Like a Child, on a thread. Two processes would take turns on a GPU, where two threads can share it."""
+
+    def __init__(self, _name: str, job: Callable[..., Generator[Any]], *arguments: Any) -> None:
+        self._thread, self._answers = ThreadPoolExecutor(1, "casl-helper"), job(*arguments)
+        self.ask()
+
+    def ask(self) -> None:
+        self._next = self._thread.submit(next, self._answers)
+
+    def answer(self, _patience_s: float) -> Any:
+        return self._next.result()
+
+    def close(self) -> None:
+        with self._thread:
+            self._thread.submit(self._answers.close).result()
 
 
 class Child:
@@ -59,10 +81,15 @@ class Child:
             raise answer
         return answer
 
+    def dismiss(self) -> None:
+        """Ask it to end, without waiting."""
+        self._pipe.close()
+
     def close(self) -> None:
+        self.dismiss()
+        self._process.join(GRACE_S)
         self._process.kill()  # its own children see their pipes close, and end
         self._process.join()
-        self._pipe.close()
 
 
 def _serve(pipe: Connection, job: Callable[..., Generator[Any]], arguments: tuple[Any, ...]) -> None:
@@ -76,3 +103,5 @@ def _serve(pipe: Connection, job: Callable[..., Generator[Any]], arguments: tupl
                 pipe.recv_bytes()
         except CaslError as error:
             pipe.send(error)
+    sys.stdout.flush()
+    os._exit(0)  # unloading PyTorch would keep the trainer waiting for most of a second

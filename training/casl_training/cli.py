@@ -1,102 +1,212 @@
-"""casl-train: train a policy on a simulated task, and write DIR/policy.onnx."""
+"""casl-train: train a policy on a simulated task or on recordings, and write DIR/policy.onnx."""
 
 from __future__ import annotations
 
 import importlib.util
 import shlex
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
+from tyro.conf import DisallowNone, Positional, arg
 
 from casl_runtime import console
 from casl_runtime.errors import CaslError
 from casl_training import presets
 from casl_training.paper.cli import Paper
-from casl_training.settings import LearnerSettings, MachineSettings, NetworkSettings, Settings
+from casl_training.presets import IMITATE
+from casl_training.settings import (
+    SIDE_BY_SIDE,
+    ClusterSettings,
+    FaultSettings,
+    LearnerSettings,
+    MachineSettings,
+    NetworkSettings,
+    Settings,
+)
+
+if TYPE_CHECKING:
+    from casl_training.checkpoint import Checkpoint, Progress
 
 NEEDED = ("torch", "joblib", "threadpoolctl", "onnxscript", "safetensors", "tensorboard", "matplotlib")
 
 
-@dataclass
-class Train:
-    """Train a policy on a simulated task, and write DIR/policy.onnx. Ctrl-C saves and exports.
-
-    The defaults shown are the gridworlds'; Atari has its own. `casl-train paper --help` tells how to rerun the
-    experiments of the CASL paper.
-    """
-
-    task: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="TASK")]
-    """mining, door, door-random-key or atari:GAME."""
+@dataclass(kw_only=True)
+class Learn:
     preset: Annotated[
         str,
-        tyro.conf.arg(
+        arg(
             metavar="NAME",
             help=f"Groups of settings, with commas between: {', '.join(presets.NAMES)}.",
             help_behavior_hint="",
         ),
     ] = ""
-    out: tyro.conf.DisallowNone[Path | None] = None
+    out: Path | None = None
     """The folder for the policy, the checkpoint and the logs. By default, runs/TASK."""
-    steps: int = Settings.model_fields["steps"].default
-    """Agent steps to train for, over all worlds."""
+    steps: int | None = None
+    """Agent steps to train for, over all worlds. Each task has its own default."""
     seed: int = 0
     resume: console.Flag = False
     """Carry on from the checkpoint in --out, with its settings. Settings that you give replace them."""
-    init: tyro.conf.DisallowNone[Path | None] = None
-    """Begin with the network of the run in this folder, which may be of another task."""
+    init: Path | None = None
+    """Begin with the network of the run in this folder, which may be of another task or of recordings."""
     json: console.Flag = False
     """Print the result as one JSON object."""
     network: NetworkSettings = field(default_factory=NetworkSettings)
     learner: LearnerSettings = field(default_factory=LearnerSettings)
-    machine: tyro.conf.DisallowNone[MachineSettings] = field(default_factory=MachineSettings)
+    faults: FaultSettings = field(default_factory=FaultSettings)
+    machine: MachineSettings = field(default_factory=MachineSettings)
+
+
+@dataclass(kw_only=True)
+class Train(Learn):
+    """Train a policy on a simulated task, and write DIR/policy.onnx. Ctrl-C saves and exports.
+
+    The defaults shown are the gridworlds'; other tasks have their own. `casl-train imitate --help` tells how to learn
+    from recordings, `casl-train sweep --help` how to try many seeds, and `casl-train paper --help` how to rerun the
+    experiments.
+    """
+
+    task: Annotated[Positional[str], arg(metavar="TASK")]
+    """mining, door, door-random-key, rover, goal-search, doom-maze, atari:GAME, or module:Class for your own."""
+    cluster: ClusterSettings = field(default_factory=ClusterSettings)
+
+
+@dataclass(kw_only=True)
+class Sweep(Train):
+    """Train each preset at each seed, side by side, and draw their curves. Runs that DIR already holds are kept."""
+
+    presets: Annotated[tuple[str, ...], arg(metavar="NAME")] = ()
+    """Each is applied after --preset."""
+    seeds: int = 3
+    jobs: int | None = None
+    """Runs at a time, without a cluster. By default, one for each core."""
+    machine: MachineSettings = SIDE_BY_SIDE
+
+
+@dataclass(kw_only=True)
+class Imitate(Learn):
+    """Learn to drive as a person did in recorded bags, and write DIR/policy.onnx. Ctrl-C saves and exports."""
+
+    bags: Annotated[Positional[tuple[Path, ...]], arg(metavar="BAG")] = ()
+    config: Annotated[Path | None, arg(metavar="ROBOT.yaml")] = None
+    """Names the sensors, the rate, the command topic and the actions."""
+    hold_out: Annotated[tuple[Path, ...], arg(metavar="BAG")] = ()
+    """Only tested on. By default, every fifth recording."""
+    epochs: int | None = None
+    """Passes over the recordings. By default 10, or more if they are short."""
+    cache: Path | None = None
+    """The folder for decoded steps, which runs can share. By default, DIR/cache."""
 
 
 def main() -> None:
-    console.main("casl-train", _train)
+    console.main("casl-train", _dispatch)
 
 
-def _require_packages() -> None:
-    if not all(map(importlib.util.find_spec, NEEDED)):
-        raise CaslError('training needs more packages; in casl\'s folder, run: pip install ".[train]"')
-
-
-def _typed_over(base: Settings, preset: str) -> Settings:
-    command = tyro.cli(Train, default=Train(**dict(presets.applied(base, preset))))
-    return Settings(**{name: getattr(command, name) for name in Settings.model_fields})
-
-
-def _train() -> dict[str, Any]:
+def _dispatch() -> dict[str, Any]:
     if sys.argv[1:2] == ["paper"]:
         paper = tyro.cli(Paper, prog="casl-train paper", args=sys.argv[2:])
         _require_packages()
         return paper.run()
-    command = tyro.cli(Train)
-    settings = _typed_over(presets.defaults(command.task), command.preset)
-    _require_packages()
-    from casl_training.checkpoint import FILE_NAME, Checkpoint, Progress
+    if sys.argv[1:2] == [IMITATE]:
+        return _imitate(_parsed(_with(Imitate(), presets.defaults(IMITATE))))
+    if sys.argv[1:2] == ["sweep"]:
+        return _sweep(tyro.cli(Sweep, prog="casl-train sweep", args=sys.argv[2:], config=(DisallowNone,)))
+    command = tyro.cli(Train, config=(DisallowNone,))
+    progress, folder, resumed, init = _plan(command, presets.defaults(command.task))
     from casl_training.train import train
 
-    folder = command.out or Path("runs", command.task.replace(":", "-"))
+    return train(progress, folder, command.machine, resumed, init, command.cluster)
+
+
+def _sweep(command: Sweep) -> dict[str, Any]:
+    if (
+        command.resume
+        or command.init
+        or command.seed
+        or min(command.seeds, 1 if command.jobs is None else command.jobs) < 1
+    ):
+        raise CaslError("a sweep takes --seeds and --jobs of 1 or more, and no --seed, --resume or --init")
+    defaults, variants = presets.defaults(command.task), {}
+    for name in command.presets or ("",):
+        variants[name or "default"] = _typed_over(replace(command, preset=f"{command.preset},{name}"), defaults)
+    _require_packages()
+    from casl_training.paper.runs import Laboratory
+    from casl_training.sweep import sweep
+
+    folder = command.out or Path("runs", f"{command.task.replace(':', '-')}-sweep")
+    return sweep(Laboratory(folder, command.seeds, command.jobs or -1, command.machine, command.cluster), variants)
+
+
+def _imitate(command: Imitate) -> dict[str, Any]:
+    from casl_training.imitation import robot
+
+    if not command.bags or not command.config:
+        raise CaslError("write: casl-train imitate BAG... --config ROBOT.yaml --out DIR")
+    if command.epochs is not None and (command.epochs < 1 or command.steps):
+        raise CaslError("give either --steps, or --epochs of 1 or more")
+    described = robot.read(command.config)
+    progress, folder, resumed, init = _plan(command, presets.defaults(IMITATE))
+    if progress.settings.learner.algorithm != "guided":
+        raise CaslError("recordings have no rewards, so they can only be copied; use --learner.algorithm guided")
+    from casl_training.imitation.teach import Course, teach
+
+    course = Course.of(described, command.bags, command.hold_out, command.cache or folder / "cache")
+    if command.epochs or not (command.steps or resumed):
+        settings = presets.changed(progress.settings, {"steps": course.steps(command.epochs)})
+        progress = progress.model_copy(update={"settings": settings})
+    return teach(course, progress, folder, command.machine, resumed, init)
+
+
+def _plan(command: Learn, defaults: Settings) -> tuple[Progress, Path, Checkpoint | None, Checkpoint | None]:
+    """The run's beginning and its folder, with the checkpoint that it resumes or the one that it starts from."""
+    settings = _typed_over(command, defaults)
+    _require_packages()
+    from casl_training.checkpoint import FILE_NAME, Checkpoint, Progress
+
+    folder = command.out or Path("runs", defaults.task.replace(":", "-"))
     typed = shlex.join(["casl-train", *sys.argv[1:]])
     if command.resume:
         resumed = Checkpoint.read(folder)
         stored = resumed.progress
-        settings = _typed_over(stored.settings, command.preset)
+        settings = _typed_over(command, stored.settings.model_copy(update={"task": defaults.task}))
         for name in ("task", "network", "learner.optimiser"):
             if attrgetter(name)(settings) != (kept := attrgetter(name)(stored.settings)):
                 raise CaslError(
                     f"the run in {folder} has another {name} ({kept}); keep that, or begin anew with --init"
                 )
-        progress = stored.model_copy(update={"settings": settings, "command": f"{stored.command} && {typed}"})
-        return train(progress, folder, command.machine, resumed)
+        news = {"settings": settings, "command": f"{stored.command} && {typed}"}
+        return stored.model_copy(update=news), folder, resumed, None
 
     if (folder / FILE_NAME).exists() or (folder / "policy.onnx").exists():
         raise CaslError(f"{folder} already holds a run; add --resume to carry it on, or choose another --out")
     if init := Checkpoint.read(command.init) if command.init else None:
-        inherited = presets.defaults(command.task).model_copy(update={"network": init.progress.settings.network})
-        settings, typed = _typed_over(inherited, command.preset), f"{init.progress.command} && {typed}"
-    return train(Progress(settings=settings, command=typed), folder, command.machine, init=init)
+        inherited = defaults.model_copy(update={"network": init.progress.settings.network})
+        settings, typed = _typed_over(command, inherited), f"{init.progress.command} && {typed}"
+    return Progress(settings=settings, command=typed), folder, None, init
+
+
+def _typed_over(command: Learn, base: Settings) -> Settings:
+    """The base, then the presets, then each setting that was typed."""
+    base = presets.applied(base, command.preset)
+    again = _parsed(_with(command, base))
+    groups = {name: getattr(again, name) for name in Settings.model_fields if name not in ("task", "steps")}
+    return Settings(task=base.task, steps=base.steps if command.steps is None else command.steps, **groups)
+
+
+def _with(command: Any, settings: Settings) -> Any:
+    return replace(command, **{name: value for name, value in settings if name not in ("task", "steps")})
+
+
+def _parsed(default: Any) -> Any:
+    skipped = int(isinstance(default, Imitate | Sweep))
+    words = {"prog": " ".join(["casl-train", *sys.argv[1 : 1 + skipped]]), "args": sys.argv[1 + skipped :]}
+    return tyro.cli(type(default), default=default, config=(DisallowNone,), **words)  # type: ignore[call-overload]
+
+
+def _require_packages() -> None:
+    if not all(map(importlib.util.find_spec, NEEDED)):
+        raise CaslError('training needs more packages; in casl\'s folder, run: pip install ".[train]"')

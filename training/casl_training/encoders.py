@@ -10,20 +10,24 @@ import sys
 import torch
 from torch import Tensor, nn
 
-from casl_runtime.contract import AudioSensor, ImageSensor, Sensor
+from casl_runtime.contract import AudioSensor, ImageSensor, Sensor, is_pose
 from casl_training.hearing import LogMel, StretchedCepstra
 from casl_training.layers import (
     Convolution,
+    FramesAsChannels,
     Novelty,
     Patches,
     PerPatch,
     Pool,
     Rectified,
     Residual,
+    Standard,
+    Strongest,
     TwoHalvings,
     Unit,
     WhereAndWhat,
 )
+from casl_training.odometer import Odometer
 from casl_training.settings import HEAVY_ENCODERS, NetworkSettings
 
 Layers = list[nn.Module]
@@ -52,20 +56,50 @@ def _paper(shape: torch.Size) -> tuple[Layers, Layers]:
     return [Unit()], [TwoHalvings(shape, 32), Rectified(32, 32, stride=2)]
 
 
-DESIGNS = {"light": _light, "strided": _strided, "residual": _residual, "paper": _paper}
+def _scene(shape: torch.Size) -> tuple[Layers, Layers]:
+    patches = Patches(shape, 4, 4)
+    layers: Layers = [PerPatch(patches.shape[2], 24), Rectified(24, 32, stride=2), Rectified(32, 32), Strongest()]
+    return [patches, Unit(), Novelty(patches.shape)], layers
+
+
+def _notes(shape: torch.Size) -> tuple[Layers, Layers]:
+    layers: Layers = [Rectified(shape[0] * shape[2], 16, size=(1, 7)), Rectified(16, 16, stride=2, size=(1, 5))]
+    return [FramesAsChannels()], layers
+
+
+def _cells(shape: torch.Size) -> tuple[Layers, Layers]:
+    return [Unit()], [PerPatch(shape[2], 8)]
+
+
+DESIGNS = {
+    "light": _light,
+    "strided": _strided,
+    "residual": _residual,
+    "paper": _paper,
+    "scene": _scene,
+    "cells": _cells,
+}
+SOUND_DESIGNS = {"paper": _paper, "scene": _notes}  # the others give the picture of sound to their dense layer
 
 
 class Encoder(nn.Module):
     def __init__(self, sensor: Sensor, settings: NetworkSettings) -> None:
         super().__init__()
         self.prepare, self.convolutions = nn.Sequential(), nn.Sequential()
-        blank = torch.from_numpy(sensor.blank()[None])
-        if isinstance(sensor, AudioSensor):
+        blank, design = torch.from_numpy(sensor.blank()[None]), None
+        if isinstance(sensor, ImageSensor):
+            design = DESIGNS[settings.encoder]
+        elif isinstance(sensor, AudioSensor):
+            design = SOUND_DESIGNS.get(settings.encoder)
             self.prepare.append(LogMel(sensor, settings.mel_bands))
             if settings.sound == "mfcc":
                 self.prepare.append(StretchedCepstra(settings.mel_bands))
-        if isinstance(sensor, ImageSensor) or (isinstance(sensor, AudioSensor) and settings.encoder == "paper"):
-            fixed, learned = DESIGNS[settings.encoder](self.prepare(blank).shape[1:])
+        elif is_pose(sensor):  # the odometer has prepared it
+            blank = torch.zeros(1, Odometer.FEATURES)
+        else:
+            self.prepare.append(Standard(len(sensor.fields)))
+        if design:
+            fixed, learned = design(self.prepare(blank).shape[1:])
             self.prepare.extend(fixed)
             self.convolutions.extend(learned)
         is_heavy = self.convolutions and settings.encoder in HEAVY_ENCODERS
@@ -86,5 +120,5 @@ class Encoder(nn.Module):
         return self.dense(self.convolutions(prepared))
 
     def track(self, prepared: Tensor) -> None:
-        if self.prepare and isinstance(last := self.prepare[-1], Novelty):
+        if self.prepare and isinstance(last := self.prepare[-1], Novelty | Standard):
             last.track(prepared)

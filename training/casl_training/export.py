@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import logging
 import warnings
 from collections.abc import Iterable
@@ -17,9 +16,10 @@ from torch import Tensor, nn
 from casl_runtime.contract import METADATA_KEY, Contract, StateTensor
 from casl_runtime.errors import CaslError
 from casl_runtime.files import replacing
-from casl_runtime.policy import CONTROLS, GATE_OUTPUTS, OUTPUTS, Policy
+from casl_runtime.policy import CONTROLS, OUTPUTS, Policy
 from casl_runtime.sim.base import Simulator
 from casl_training.network import Network
+from casl_training.options import pick
 from casl_training.rollout import tensors
 
 OPSET, IR_VERSION = 18, 10  # old enough for the onnxruntime that Python 3.10 and Jetsons get
@@ -34,22 +34,21 @@ class Graph(nn.Module):
         self.network = network
         self.sensors, self.state = list(network.interface.by_name), list(network.blank_state(1))
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
         *tensors, reset, noise, greedy, forced_option = inputs
-        state = dict(zip(self.state, tensors[len(self.sensors) :], strict=True))
-        senses = self.network.encode(self.network.prepare(dict(zip(self.sensors, tensors, strict=False))))
-        step = self.network(senses, state, reset, noise, greedy, forced_option)
+        network, state = self.network, dict(zip(self.state, tensors[len(self.sensors) :], strict=True))
+        step = network(dict(zip(self.sensors, tensors, strict=False)), state, reset, noise, greedy, forced_option)
+        choice = step.choice
+        chances = pick(choice.probabilities, choice.action) if network.options.is_continuous else choice.probabilities
         return (
-            *(step.choice.action, step.choice.probabilities, step.choice.option, step.attention),
-            *(step.state[name].clone() for name in self.state),
-            *self.network.explain(senses, step.attention, state, reset),
+            dict(zip(OUTPUTS, (step.action, chances, choice.option, step.attention), strict=True))
+            | {f"next.{name}": step.state[name].clone() for name in self.state}
+            | network.explain(step, state, reset)
         )
 
 
 def export(network: Network, path: Path, origin: dict[str, Any], world: Simulator) -> float:
     """Write the policy, after checking it on steps of `world`. Returns the largest difference seen."""
-    network = copy.deepcopy(network).cpu().eval()
-    network.is_mixed_precision = False
     with replacing(path) as draft:
         draft.write_bytes(_to_onnx(network, origin).SerializeToString())
         difference = disagreement(network, Policy(draft), world)
@@ -65,30 +64,33 @@ def export(network: Network, path: Path, origin: dict[str, Any], world: Simulato
 def disagreement(network: Network, policy: Policy, world: Simulator, steps: int = 1000) -> float:
     """The largest difference in any output, with each side carrying its own state through resets."""
     random, graph = np.random.default_rng(0), Graph(network)
-    ours, theirs = list(network.blank_state(1).values()), policy.blank_state()
-    reset, differences, other_choices = True, [], 0
+    ours, theirs = network.blank_state(1), policy.blank_state()
+    reset, differences, tipped = True, [], 0
     for index in range(steps):
-        raw, noise, greedy = tensors(world.observe()), random.random(3, np.float32), index % 2 == 0
-        inputs = {name: tensor[0].numpy() for name, tensor in raw.items() if name in graph.sensors}
+        raw, noise = tensors(world.observe()), random.random(network.interface.noise_size, np.float32)
+        inputs = {name: raw[name][0].numpy() for name in graph.sensors}
+        before, greedy = {name: torch.from_numpy(array) for name, array in theirs.items()}, index % 2 == 0
         decision, theirs = policy.step(inputs, theirs, reset, noise, greedy)
-        for forced_option in (-1, decision.option):
+        expected = {name: getattr(decision, name) for name in OUTPUTS} | {f"next.{n}": a for n, a in theirs.items()}
+        # Rounding can tip a dead heat: between two options, two cells of a map or two slots of a memory. That step is
+        # then taken again, from the same state and under the same option.
+        for state, forced_option in ((ours, -1), (before, decision.option)):
             controls = (torch.from_numpy(np.array([value])) for value in (reset, noise, greedy, forced_option))
-            action, probabilities, option, attention, *rest = graph(*map(raw.get, graph.sensors), *ours, *controls)
-            other_choices += (action.item(), option.item()) != (decision.action, decision.option)
-            if option.item() == decision.option:
+            outputs = graph(*map(raw.get, graph.sensors), *state.values(), *controls)
+            gaps = {name: abs(outputs[name].numpy() - b) / np.maximum(1, np.abs(b)) for name, b in expected.items()}
+            if _largest(gaps.values()) <= TOLERANCE:
                 break
-        ours = rest[: len(ours)]
-        pairs = zip(
-            (probabilities, attention, *ours),
-            (decision.probabilities, decision.attention, *theirs.values()),
-            strict=True,
-        )
-        differences.append(_largest(np.abs(a.numpy() - b) / np.maximum(1, np.abs(b)) for a, b in pairs))
+            tipped += 1
+        else:
+            del gaps["action"]  # two can tie
+            if network.options.is_continuous:
+                del gaps["probabilities"]  # which are of the levels chosen
+        ours = {name: outputs[f"next.{name}"] for name in ours}
+        differences.append(_largest(gaps.values()))
         outcome = world.advance(np.array([decision.action]))
         if reset := bool(outcome.terminated[0] or outcome.truncated[0]):
             world.restart(np.arange(1))
-    # Rounding can tip a choice that was a dead heat, but only once in a long while.
-    return _largest(differences) if other_choices <= steps // 200 else float("inf")
+    return _largest(differences) if tipped <= steps // 100 else float("inf")
 
 
 def _largest(arrays: Iterable[np.ndarray | float]) -> float:
@@ -100,16 +102,17 @@ def _to_onnx(network: Network, origin: dict[str, Any]) -> onnx.ModelProto:
     example = (
         *(torch.from_numpy(sensor.blank()[None]) for sensor in interface.sensors),
         *state.values(),
-        *(torch.tensor([True]), torch.zeros(1, 3), torch.tensor([True]), torch.tensor([-1])),
+        *(torch.tensor([True]), torch.zeros(1, interface.noise_size), torch.tensor([True]), torch.tensor([-1])),
     )
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
             graph,
             example,
             input_names=[*(f"sensor.{name}" for name in graph.sensors), *(f"state.{n}" for n in state), *CONTROLS],
-            output_names=[*OUTPUTS, *(f"next.{name}" for name in state), *(GATE_OUTPUTS * network.is_recurrent)],
+            output_names=list(graph(*example)),
             opset_version=OPSET,
             verbose=False,
         )

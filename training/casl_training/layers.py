@@ -35,6 +35,33 @@ class Novelty(nn.Module):
         self.mean += outputs.mean(dim=0) / self.GAIN * self.rollouts.reciprocal().clamp(min=self.SLOWEST_RATE)
 
 
+class Standard(nn.Module):
+    """A vector in units of its spread in training, whatever units it came in."""
+
+    mean: Tensor
+    variance: Tensor
+    rollouts: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.ones(size))
+        self.register_buffer("rollouts", torch.zeros(()))
+
+    def forward(self, vector: Tensor) -> Tensor:
+        return (vector - self.mean) * (self.variance + 1e-6).rsqrt()
+
+    def track(self, outputs: Tensor) -> None:
+        self.rollouts += 1
+        rate, offsets = (
+            self.rollouts.reciprocal().clamp(min=Novelty.SLOWEST_RATE),
+            outputs * (self.variance + 1e-6).sqrt(),
+        )
+        variance, shift = torch.var_mean(offsets, dim=0, correction=0)
+        self.mean += rate * shift
+        self.variance.lerp_(variance + (1 - rate) * shift.square(), rate)
+
+
 class Patches(nn.Module):
     """Each size x size patch of a picture as the channels of one pixel, with the picture padded to fit.
 
@@ -60,8 +87,8 @@ class Patches(nn.Module):
 
 
 class Convolution(nn.Conv2d):
-    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
-        super().__init__(inputs, outputs, 3, stride, padding=1)
+    def __init__(self, inputs: int, outputs: int, stride: int = 1, size: tuple[int, int] = (3, 3)) -> None:
+        super().__init__(inputs, outputs, size, stride, padding=(size[0] // 2, size[1] // 2))
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
@@ -89,6 +116,20 @@ class PerPatch(nn.Conv2d):
 class Pool(nn.MaxPool2d):
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class Strongest(nn.Module):
+    """In each column, so that a thing at one height is known at any."""
+
+    def forward(self, picture: Tensor) -> Tensor:
+        return picture.amax(dim=1)
+
+
+class FramesAsChannels(nn.Module):
+    """A picture of sound as one row of bands, along which a convolution finds a note's shape at any pitch."""
+
+    def forward(self, picture: Tensor) -> Tensor:
+        return picture.transpose(1, 2).flatten(2)[:, None]
 
 
 class Residual(nn.Sequential):
@@ -148,7 +189,7 @@ class TwoHalvings(nn.Module):
             self.register_buffer(name, table.contiguous(), persistent=False)
 
     def forward(self, picture: Tensor) -> Tensor:
-        if not picture.is_cpu or torch.compiler.is_compiling() or torch.onnx.is_in_onnx_export():
+        if not picture.is_cpu or torch.onnx.is_in_onnx_export():
             return self._everywhere(picture)
         light = self.rows @ (picture.flatten(2).abs() @ self.columns)  # in each window
         if len(lit := light.flatten().nonzero()[:, 0]) > self.MOST_LIT * light.numel():

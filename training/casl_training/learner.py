@@ -1,22 +1,24 @@
-"""Two recurrent option-critics on the same rollouts: A2OC as published, and one with PPO's clipped ratio."""
+"""Three learners on the same rollouts: A2OC as published, an option-critic with PPO's clipped ratio, and a copier."""
 
 from __future__ import annotations
 
-import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from casl_training import gpu
 from casl_training.memory import State
 from casl_training.muon import Muon
 from casl_training.network import Network, Readings
 from casl_training.options import Heads, pick
 from casl_training.rollout import Experience, Rollout
 from casl_training.settings import LearnerSettings
+from casl_training.worlds import parts
 
 MIN_SPREAD = 1e-3  # of advantages
 
@@ -51,15 +53,29 @@ def entropy(probabilities: Tensor) -> Tensor:
     return -(probabilities * probabilities.clamp(min=1e-12).log()).sum(dim=-1).mean()
 
 
-def _parts(whole: range, count: int) -> list[range]:
-    """As even as can be, and none empty."""
-    edges = [len(whole) * index // count for index in range(count + 1)]
-    return [whole[start:stop] for start, stop in itertools.pairwise(edges) if stop > start]
+class Crew:
+    """The processes that learn together. This one is alone."""
+
+    rank, size = 0, 1
+
+    def losses(self, learner: Learner) -> Callable[..., tuple[dict[str, Tensor], Heads, Tensor]]:
+        return learner.losses
+
+    def gradients(self, loss: Tensor, weights: list[nn.Parameter]) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(loss, weights)
+
+    def mean(self, own: Tensor) -> Tensor:
+        return own
+
+
+ALONE = Crew()
 
 
 class Learner(ABC):
-    def __init__(self, network: Network, settings: LearnerSettings, threads: int = 1) -> None:
-        self.network, self.settings, self._threads = network, settings, threads
+    returns_end_with_option = False
+
+    def __init__(self, network: Network, settings: LearnerSettings, threads: int = 1, crew: Crew = ALONE) -> None:
+        self.network, self.settings, self._threads, self.crew = network, settings, threads, crew
         # Each takes its share of a minibatch right through the network. PyTorch's own threads would meet after every
         # layer, and gain half as much.
         pool = ThreadPoolExecutor(threads, "casl-learner", torch.set_flush_denormal, (True,))
@@ -68,40 +84,46 @@ class Learner(ABC):
         hidden = {each for each in self._weights if each.dim() > 1} - {network.options.heads.weight}
         evened = [each for each in self._weights if each in hidden and settings.optimiser == "muon"]
         plain = [each for each in self._weights if each not in set(evened)]
-        self.optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(plain, eps=1e-5, fused=True)]
-        if evened:
-            self.optimisers.append(Muon(evened, settings.learning_rate))
+        # A tensor, so that a CUDA graph sees it change.
+        rate, on_gpu = torch.zeros((), device=network.device), network.device.type == "cuda"
+        adam = torch.optim.Adam(plain, rate, eps=1e-5, fused=True, capturable=on_gpu)
+        self.optimisers: list[torch.optim.Optimizer] = [adam, Muon(evened, rate)] if evened else [adam]
+        self._losses = crew.losses(self)
+        self._learn = gpu.replayed(self._update, network.device) if crew is ALONE else self._update
+
+    def _targets(self, experience: Experience, entropy_bonus: Tensor) -> Targets:
+        returns = lambda_returns(experience, self.settings, self.returns_end_with_option)
+        return Targets(returns, returns - experience.value, entropy_bonus)
 
     @abstractmethod
-    def _targets(self, experience: Experience, entropy_bonus: float) -> Targets: ...
-
-    @abstractmethod
-    def _policy_loss(self, probability: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
-        """Given the network's present probability of each action that was taken, and Q of its option."""
+    def _policy_loss(self, probabilities: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
+        """Given the network's present probabilities and Q, under the option that was followed."""
 
     def update(self, rollout: Rollout, remaining: float) -> dict[str, Tensor]:
         """Learn from one rollout, without waiting for a GPU. `remaining` falls from 1 to 0. Returns figures to log."""
+        return self._learn(rollout._replace(episodes=[]), torch.tensor(remaining if self.settings.anneal else 1.0))
+
+    def _update(self, rollout: Rollout, remaining: Tensor) -> dict[str, Tensor]:
         settings, experience = self.settings, rollout.experience
-        remaining = remaining if settings.anneal else 1.0
         for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = settings.learning_rate * remaining
+            optimiser.param_groups[0]["lr"].copy_(settings.learning_rate * remaining)
         returns, advantages, bonus = self._targets(experience, settings.entropy * remaining)
 
         def gradients(worlds: range, among: range) -> tuple[tuple[Tensor, ...], dict[str, Tensor], Heads, Tensor]:
             rows = slice(worlds.start, worlds.stop)
-            losses, heads, attention = self.losses(
+            losses, heads, attention = self._losses(
                 {name: readings[rows] for name, readings in rollout.readings.items()},
                 {name: tensor[rows] for name, tensor in rollout.first_state.items()},
                 Experience(*(tensor[:, rows].contiguous() for tensor in experience)),
                 Targets(returns[:, rows].contiguous(), advantages[:, rows].contiguous(), bonus),
             )
             share = torch.stack(list(losses.values())).sum() * (len(worlds) / len(among))
-            return torch.autograd.grad(share, self._weights), losses, heads, attention
+            return self.crew.gradients(share, self._weights), losses, heads, attention
 
         # Worlds are independent, so shuffling them would gain little, and would copy every reading.
-        for minibatch in _parts(range(settings.worlds), settings.minibatches) * settings.epochs:
+        for minibatch in parts(range(settings.worlds), settings.minibatches) * settings.epochs:
             (total, losses, heads, attention), *others = self._map(
-                partial(gradients, among=minibatch), _parts(minibatch, self._threads)
+                partial(gradients, among=minibatch), parts(minibatch, self._threads)
             )
             for weight, first, *rest in zip(self._weights, total, *(other[0] for other in others), strict=True):
                 weight.grad = sum(rest, first).contiguous()
@@ -117,7 +139,7 @@ class Learner(ABC):
         heads, attention = self.network.unroll(readings, state, played.reset)
         probabilities, value = heads.logits_under(played.option).softmax(dim=-1), pick(heads.values, played.option)
         losses = {
-            "policy": self._policy_loss(pick(probabilities, played.action), value.detach(), played, targets),
+            "policy": self._policy_loss(probabilities, value.detach(), played, targets),
             "value": 0.5 * (targets.returns - value).square().mean(),
             "entropy": -targets.entropy_bonus * entropy(probabilities),
         }
@@ -134,9 +156,9 @@ class Learner(ABC):
         figures = {
             "policy/entropy": entropy(policies),
             "options/duration": 1 / (experience.switched | experience.reset).float().mean().clamp(min=1e-6),
-            "options/divergence": entropy(policies.mean(dim=-2)) - entropy(policies),  # Jensen-Shannon
+            "options/divergence": entropy(policies.mean(dim=2)) - entropy(policies),  # Jensen-Shannon
         }
-        for option in range(policies.shape[-2]):
+        for option in range(policies.shape[2]):
             figures[f"options/usage_{option}"] = (experience.option == option).float().mean()
         for name, weight in zip(self.network.interface.by_name, attention.mean(dim=(0, 1)), strict=True):
             figures[f"attention/{name}"] = weight
@@ -146,28 +168,34 @@ class Learner(ABC):
 class A2oc(Learner):
     """Harb et al., 2018, in step over the worlds. With one option it is advantage actor-critic, as in A3C and GA3C."""
 
-    def _targets(self, experience: Experience, entropy_bonus: float) -> Targets:
-        returns = lambda_returns(experience, self.settings, ends_with_option=True)
-        return Targets(returns, returns - experience.value, returns.new_full((), entropy_bonus))
+    returns_end_with_option = True
 
-    def _policy_loss(self, probability: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
-        return -(probability.clamp(min=1e-12).log() * (targets.returns - value)).mean()
+    def _policy_loss(self, probabilities: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
+        return -(self.network.options.log_chance(probabilities, played.action) * (targets.returns - value)).mean()
 
 
 class Clipped(Learner):
-    def _targets(self, experience: Experience, entropy_bonus: float) -> Targets:
-        returns = lambda_returns(experience, self.settings)
-        advantages = returns - experience.value
-        spread = advantages.std(correction=0).clamp(min=MIN_SPREAD)
+    def _targets(self, experience: Experience, entropy_bonus: Tensor) -> Targets:
+        returns, advantages, _ = super()._targets(experience, entropy_bonus)
+        advantages = advantages - self.crew.mean(advantages.mean())
+        spread = self.crew.mean(advantages.square().mean()).sqrt().clamp(min=MIN_SPREAD)
         # Scaled with the advantages, the bonus keeps one price in reward. Otherwise it is dearest while returns are
         # pure luck, which holds the policy at guessing, and cheapest later, when exploring is all that is left to do.
-        return Targets(returns, (advantages - advantages.mean()) / spread, entropy_bonus / spread)
+        return Targets(returns, advantages / spread, entropy_bonus / spread)
 
-    def _policy_loss(self, probability: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
-        ratio = probability / played.probability.clamp(min=1e-12)
+    def _policy_loss(self, probabilities: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
+        ratio = (self.network.options.log_chance(probabilities, played.action) - played.log_chance).exp()
         clipped = ratio.clamp(1 - self.settings.clip, 1 + self.settings.clip)
         return -torch.minimum(ratio * targets.advantages, clipped * targets.advantages).mean()
 
 
-def make_learner(network: Network, settings: LearnerSettings, threads: int = 1) -> Learner:
-    return (A2oc if settings.algorithm == "a2oc" else Clipped)(network, settings, threads)
+class Guided(Learner):
+    """Copies the driver. In a simulator that is DAgger (Ross et al., 2011), and on recordings behaviour cloning."""
+
+    def _policy_loss(self, probabilities: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
+        return -(self.network.options.shares(played.advice) * (probabilities + 1e-12).log()).sum(dim=-1).mean()
+
+
+def make_learner(network: Network, settings: LearnerSettings, threads: int = 1, crew: Crew = ALONE) -> Learner:
+    kinds: dict[str, Callable[..., Learner]] = {"a2oc": A2oc, "clipped": Clipped, "guided": Guided}
+    return kinds[settings.algorithm](network, settings, threads, crew)

@@ -13,8 +13,9 @@ from rich.progress import Progress as Bar
 from torch.utils.tensorboard import SummaryWriter
 
 from casl_runtime.files import replacing
+from casl_runtime.sim.base import Episode
 from casl_training.checkpoint import Point, Progress
-from casl_training.rollout import Episode
+from casl_training.presets import IMITATE
 
 POINTS = 100  # on a whole run's curve
 
@@ -24,6 +25,7 @@ class Logbook:
         self.curve = list(progress.curve)
         self._folder, self._settings, self._events, self._bar = folder, progress.settings, events, bar
         self._task = bar.add_task(self._settings.task, total=self._settings.steps, completed=progress.steps, news="")
+        self._measure = "held-out score" if self._settings.task == IMITATE else "return"
         self._episodes: list[Episode] = []
         self._last = (progress.steps, progress.seconds)
 
@@ -38,12 +40,12 @@ class Logbook:
         success_rate = None if None in successes else np.mean(successes).item()
         self._episodes, self._last = [], (steps, seconds)
         self.curve.append(Point(steps=steps, seconds=seconds, mean_return=mean_return, success_rate=success_rate))
-        totals = {"episode/return": mean_return, "episode/success": success_rate, "speed/steps_per_s": speed}
+        totals = {f"episode/{self._measure}": mean_return, "episode/success": success_rate, "speed/steps_per_s": speed}
         for name, figure in (figures | totals).items():
             if figure is not None:
                 self._events.add_scalar(name, figure, steps)
         success = "" if success_rate is None else f" success {success_rate:.1%},"
-        self._bar.update(self._task, news=(news := f"return {mean_return:.2f},{success} {speed:,.0f} steps/s"))
+        self._bar.update(self._task, news=(news := f"{self._measure} {mean_return:.3g},{success} {speed:,.0f} steps/s"))
         if not self._bar.console.is_terminal:
             self._bar.console.print(f"{steps:>11,} steps: {news}")
 
@@ -53,7 +55,7 @@ class Logbook:
         names = ["mean_return", *["success_rate"] * any(point.success_rate is not None for point in self.curve)]
         for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
             axes.plot([point.steps for point in self.curve], [getattr(point, name) for point in self.curve])
-            axes.set(xlabel="steps", ylabel=name.replace("_", " "))
+            axes.set(xlabel="steps", ylabel=self._measure if name == "mean_return" else "success rate")
             axes.grid(alpha=0.3)
         with replacing(self._folder / "curve.png") as draft:
             figure.savefig(draft, format="png", dpi=120)

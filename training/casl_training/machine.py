@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import cv2
 import joblib
@@ -23,18 +22,18 @@ def settle(asked: MachineSettings, settings: Settings, is_slow_task: bool) -> Ma
     """Choose whatever was left open."""
     if asked.device == "cuda" and not torch.cuda.is_available():
         raise CaslError("PyTorch finds no CUDA device; install its CUDA build, or leave out --machine.device")
-    # The light network is too small to repay a GPU's start, or the cost of each call to one.
+    # The light network is too small to repay a GPU's start.
     device = asked.device or ("cuda" if settings.network.encoder != "light" and torch.cuda.is_available() else "cpu")
     cores = joblib.cpu_count()  # which heeds a container's quota
     on_gpu = device == "cuda"
     # Large convolutions share out well among threads. Small networks would only queue for the interpreter.
     wants_threads = not on_gpu and settings.network.encoder in HEAVY_ENCODERS
-    workers = 0 if cores == 1 else cores if is_slow_task else 1
+    # On a GPU the workers form two teams, of which one steps while the network answers the other.
+    workers = 0 if cores == 1 else cores * (1 + on_gpu) if is_slow_task else 1
     chosen = {
         "device": device,
         "threads": min(torch.get_num_threads(), cores) if wants_threads else 1,
         "precision": "bfloat16" if on_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "float32",
-        "compile": on_gpu,
     }
     workers = min(workers if asked.workers is None else asked.workers, settings.learner.worlds)
     return asked.model_copy(update=chosen | asked.model_dump(exclude_none=True) | {"workers": workers})
@@ -62,18 +61,3 @@ def network_on(machine: MachineSettings, interface: Interface, settings: Network
     network = Network(interface, settings).to(machine.device)
     network.is_mixed_precision = machine.precision == "bfloat16"
     return network
-
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    from torch._dynamo.exc import BackendCompilerFailed
-
-    fast = torch.compile(function, fullgraph=True, dynamic=False)
-
-    def call(*arguments: Any) -> Any:
-        try:
-            return fast(*arguments)
-        except BackendCompilerFailed as error:
-            reason = str(error).splitlines()[0]
-            raise CaslError(f"torch.compile does not work here ({reason}); add --machine.compile False") from error
-
-    return call

@@ -1,59 +1,58 @@
-"""Recurrent memory. Its state is a dict of tensors that start as zeros, with its output under "hidden"."""
+"""What every memory provides. Its state is a dict of tensors that start as zeros, with its output under "hidden"."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from casl_training.settings import NetworkSettings
+
 State = dict[str, Tensor]
+Feed = Callable[[int, Tensor], Tensor]  # a step's number, and the output of the step before -> its fused input
 
 
-class FeedForward(nn.Module):
-    """No memory at all: a dense layer in its place."""
+class Memory(nn.Module):
+    """`place` is the odometer's: the robot's row and column on a map, and how far they have just changed."""
 
-    def __init__(self, inputs: int, width: int) -> None:
+    needs_place = False
+    shapes: dict[str, tuple[int, ...]]  # of its state, without the batch
+
+    def __init__(self, inputs: int, settings: NetworkSettings) -> None:
         super().__init__()
-        self.dense = nn.Linear(inputs, width)
-        nn.init.orthogonal_(self.dense.weight, 0.5)  # for outputs about as large as the LSTM's
-        nn.init.zeros_(self.dense.bias)
+        self.width = settings.memory_width
+        self.shapes = {"hidden": (self.width,)}
 
-    def blank(self, batch: int) -> State:
-        return {"hidden": self.dense.weight.new_zeros(batch, self.dense.out_features)}
+    def forward(self, fused: Tensor, state: State, place: Tensor | None = None) -> State:
+        raise NotImplementedError
 
-    def forward(self, fused: Tensor, state: State) -> State:
-        return {"hidden": self.dense(fused).relu()}
+    def unroll(self, feed: Feed, state: State, resets: Tensor, places: Tensor | None) -> Tensor:
+        """The outputs of [time, batch] steps."""
+        hiddens = []
+        for t, reset in enumerate(resets):
+            state = cleared(state, reset)
+            state = self(feed(t, state["hidden"]), state, None if places is None else places[t])
+            hiddens.append(state["hidden"])
+        return torch.stack(hiddens)
 
-
-class Lstm(nn.Module):
-    def __init__(self, inputs: int, width: int) -> None:
-        super().__init__()
-        self.width = width
-        self.gates = nn.Linear(inputs + width, 4 * width)  # input, forget, output, candidate
-        for block in self.gates.weight.split([inputs, width], dim=1):
-            block.detach().copy_(nn.init.orthogonal_(torch.empty_like(block), 1.5))
-        nn.init.zeros_(self.gates.bias)
-
-    def blank(self, batch: int) -> State:
-        return {name: self.gates.weight.new_zeros(batch, self.width) for name in ("hidden", "cell")}
-
-    def forward(self, fused: Tensor, state: State) -> State:
-        gates, candidate = self.gates(torch.cat([fused, state["hidden"]], dim=1)).split(3 * self.width, dim=1)
-        admit, keep, show = gates.sigmoid().chunk(3, dim=1)
-        cell = torch.addcmul(keep * state["cell"], admit, candidate.contiguous().tanh())
-        return {"hidden": show * cell.tanh(), "cell": cell}
-
-    def explain(self, fused: Tensor, without: Tensor, state: State) -> tuple[Tensor, Tensor]:
-        """The gate analysis of CASL's eqs. 13-15, for the input gate and then the forget gate.
+    def explain(self, fused: Tensor, without: Tensor, state: State, place: Tensor | None = None) -> dict[str, Tensor]:
+        """Any of the policy file's optional outputs, for the step that began from `state`.
 
         `without` is [batch, sensor, inputs]: what `fused` would be with each sensor left out.
-        Returns each gate's mean [batch, 2] and its shares [batch, 2, sensors + hidden state + bias].
         """
-        fused, hidden = fused[:, None], state["hidden"][:, None]
-        inputs = torch.cat([fused, without, fused], dim=1)
-        hiddens = torch.cat([hidden.expand(-1, without.shape[1] + 1, -1), torch.zeros_like(hidden)], dim=1)
-        sums = self.gates(torch.cat([inputs, hiddens], dim=2))
-        gates = torch.cat([sums, sums[:, :1] - self.gates.bias], dim=1)[..., : 2 * self.width].sigmoid()
-        gates = gates.unflatten(2, (2, self.width))  # [batch, the whole and then each part left out, gate, cell]
-        change = (gates[:, 1:] - gates[:, :1]).abs()
-        shares = change / change.sum(dim=1, keepdim=True).clamp(min=1e-12)
-        return gates[:, 0].mean(dim=2), shares.mean(dim=3).transpose(1, 2)
+        return {}
+
+
+def cleared(state: State, where: Tensor) -> State:
+    return {
+        name: torch.where(where.reshape(-1, *[1] * (tensor.dim() - 1)), 0, tensor) for name, tensor in state.items()
+    }
+
+
+def dense(inputs: int, outputs: int, gain: float = 1.0, bias: bool = True) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.orthogonal_(layer.weight, gain)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer

@@ -33,7 +33,7 @@ def evened(matrix: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """PyTorch's own takes no convolutions, and works in bfloat16, which many CPUs only emulate."""
 
-    def __init__(self, weights: Iterable[Tensor], learning_rate: float) -> None:
+    def __init__(self, weights: Iterable[Tensor], learning_rate: Tensor) -> None:
         super().__init__(weights, {"lr": learning_rate})
 
     @torch.no_grad()
@@ -45,4 +45,4 @@ class Muon(torch.optim.Optimizer):
             ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM).flatten(1)
             # Scaled to the size of a typical Adam step, so that one learning rate serves both.
             for rows, block in zip(weight.split(BLOCK_ROWS), ahead.split(BLOCK_ROWS), strict=True):
-                rows.sub_(evened(block).reshape(rows.shape), alpha=group["lr"] * 0.2 * max(block.shape) ** 0.5)
+                rows.addcmul_(evened(block).reshape(rows.shape), group["lr"], value=-0.2 * max(block.shape) ** 0.5)

@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
+import importlib
 from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from casl_runtime.contract import Interface
+from casl_runtime.contract import Interface, is_pose
 from casl_runtime.errors import CaslError
-from casl_training import recurrence
+from casl_training import memories, recurrence
 from casl_training.attention import Attention
 from casl_training.encoders import Encoder
-from casl_training.memory import FeedForward, Lstm, State
+from casl_training.memories.lstm import Lstm
+from casl_training.memory import Memory, State, cleared
+from casl_training.odometer import Odometer
 from casl_training.options import Choice, Heads, Options
 from casl_training.settings import NetworkSettings
 
 Readings = dict[str, Tensor]
+PLACE = "(place)"  # among prepared readings. No sensor can be called this
 
 
 class Step(NamedTuple):
+    action: Tensor  # as the task takes it
     choice: Choice
     heads: Heads
     attention: Tensor
     state: State
+    prepared: Readings
+    senses: Tensor
 
 
 class Network(nn.Module):
     def __init__(self, offered: Interface, settings: NetworkSettings) -> None:
         super().__init__()
-        if unknown := set(settings.sensors) - set(offered.by_name):
-            raise CaslError(
-                f"the task has no sensor called {min(unknown)!r}; use some of: {', '.join(offered.by_name)}"
-            )
-        sensors = tuple(sensor for sensor in offered.sensors if sensor.name in (settings.sensors or offered.by_name))
+        sensors = offered.some(settings.sensors)
         self.interface = offered.model_copy(update={"sensors": sensors})
         self._encoders = {sensor.name: Encoder(sensor, settings) for sensor in sensors}
         self.encoders = nn.ModuleList(self._encoders.values())
@@ -42,22 +45,31 @@ class Network(nn.Module):
         self.mix = nn.Sequential()
         if settings.fused_width:
             self.mix.extend([nn.Linear(self.attention.width, settings.fused_width), nn.ReLU()])
-        self.is_recurrent = settings.memory != "none"
-        memory = Lstm if self.is_recurrent else FeedForward
-        self.memory = memory(settings.fused_width or self.attention.width, settings.memory_width)
-        self.options = Options(len(offered.actions.names), settings)
+        kind = importlib.import_module(f"{memories.__name__}.{settings.memory}").MEMORY
+        self.memory: Memory = kind(settings.fused_width or self.attention.width, settings)
+        self.options = Options(offered.actions, settings)
         self.is_mixed_precision = False
+
+        self._poses, self.odometer = [sensor.name for sensor in sensors if is_pose(sensor)], Odometer(settings.map)
+        if self.memory.needs_place and not self._poses:
+            raise CaslError(f"--network.memory {settings.memory} needs a pose sensor, and here there is none")
+        self._shapes = self.memory.shapes | {f"odometer_{name}": (Odometer.STATE,) for name in self._poses}
 
     @property
     def device(self) -> torch.device:
         return self.options.heads.weight.device
 
     def blank_state(self, batch: int) -> State:
-        state = self.memory.blank(batch)
+        state = {name: self.options.heads.weight.new_zeros(batch, *shape) for name, shape in self._shapes.items()}
         return state | {"option": state["hidden"].new_zeros(batch, dtype=torch.int64)}
 
-    def prepare(self, raw: Readings) -> Readings:
-        return {name: encoder.prepare(raw[name]) for name, encoder in self._encoders.items()}
+    def prepare(self, raw: Readings, state: State) -> tuple[Readings, State]:
+        """All that does not learn. It also gives the odometers' next states. The first pose places the robot."""
+        prepared, travelled = {name: encoder.prepare(raw[name]) for name, encoder in self._encoders.items()}, {}
+        for name in reversed(self._poses):
+            key = f"odometer_{name}"
+            prepared[name], prepared[PLACE], travelled[key] = self.odometer(raw[name], state[key])
+        return prepared, travelled
 
     def track(self, prepared: Readings) -> None:
         """Keep the encoders' statistics up to date with a rollout's [batch, time, ...] readings."""
@@ -67,20 +79,27 @@ class Network(nn.Module):
     def encode(self, prepared: Readings) -> Tensor:
         """-> the senses: [batch, every sensor's features]"""
         with torch.autocast(self.device.type, torch.bfloat16) if self.is_mixed_precision else nullcontext():
-            return torch.cat([encoder(prepared[name]).float() for name, encoder in self._encoders.items()], dim=1)
+            senses = [encoder(prepared[name]) for name, encoder in self._encoders.items()]
+        return torch.cat([each.to(self.options.heads.weight.dtype) for each in senses], dim=1)
 
-    def remember(self, senses: Tensor, state: State) -> tuple[State, Tensor]:
-        weighted, attention = self.attention(senses, state["hidden"] if self.is_recurrent else None)
-        return self.memory(self.mix(self.attention.fuse(weighted)), state), attention
+    def fuse(self, senses: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """-> the memory's input, and the attention"""
+        weighted, attention = self.attention(senses, hidden)
+        return self.mix(self.attention.fuse(weighted)), attention
 
     def forward(
-        self, senses: Tensor, state: State, reset: Tensor, noise: Tensor, greedy: Tensor, forced_option: Tensor
+        self, raw: Readings, state: State, reset: Tensor, noise: Tensor, greedy: Tensor, forced_option: Tensor
     ) -> Step:
         """One step, for rollouts and for export."""
-        memory, attention = self.remember(senses, cleared(state, reset))
+        state = cleared(state, reset)
+        prepared, travelled = self.prepare(raw, state)
+        fused, attention = self.fuse(senses := self.encode(prepared), state["hidden"])
+        memory = self.memory(fused, state, prepared.get(PLACE))
         heads = self.options(memory["hidden"])
         choice = self.options.choose(heads, state["option"], reset, noise, greedy, forced_option)
-        return Step(choice, heads, attention, memory | {"option": choice.option})
+        after = memory | travelled | {"option": choice.option}
+        state = {name: after[name] for name in state}
+        return Step(self.options.acted(choice, greedy), choice, heads, attention, state, prepared, senses)
 
     def unroll(self, prepared: Readings, state: State, resets: Tensor) -> tuple[Heads, Tensor]:
         """The same steps over stored readings, with all that is not recurrent done at once.
@@ -88,31 +107,30 @@ class Network(nn.Module):
         The readings are [batch, time, ...], so that a run of worlds is one block. All else is [time, batch, ...].
         """
         senses = self.encode({name: readings.flatten(0, 1) for name, readings in prepared.items()})
-        senses = senses.unflatten(0, resets.T.shape).transpose(0, 1)
-        if not self.is_recurrent:
-            state, attention = self.remember(senses, state)
-            return self.options(state["hidden"]), attention
-        if isinstance(self.memory, Lstm) and senses.is_cpu and not self.mix and not torch.compiler.is_compiling():
-            hidden, attention = recurrence.unroll(self.attention, self.memory, senses.contiguous(), state, resets)
+        senses = senses.unflatten(0, resets.T.shape).transpose(0, 1).contiguous()
+        if isinstance(self.memory, Lstm) and senses.is_cpu and not self.mix:
+            hidden, attention = recurrence.unroll(self.attention, self.memory, senses, state, resets)
             return self.options(hidden), attention
-        hiddens, attentions = [], []
-        for sense, reset in zip(senses, resets, strict=True):
-            state, attention = self.remember(sense, cleared(state, reset))
-            hiddens.append(state["hidden"])
-            attentions.append(attention)
-        return self.options(torch.stack(hiddens)), torch.stack(attentions)
+        attentions: list[Tensor] = []
+        inputs = senses.unbind()
+        if not self.attention.is_recurrent:
+            fused, attention = self.fuse(senses, state["hidden"])
+            inputs, attentions = fused.unbind(), list(attention)
 
-    def explain(self, senses: Tensor, attention: Tensor, state: State, reset: Tensor) -> tuple[Tensor, ...]:
-        """What drove the memory's gates in the step that began from `state`. Nothing, if it has none."""
-        if not isinstance(self.memory, Lstm):
-            return ()
-        weighted = senses * (attention @ self.attention.spans)
+        def feed(t: int, hidden: Tensor) -> Tensor:
+            if not self.attention.is_recurrent:
+                return inputs[t]
+            fused, attention = self.fuse(inputs[t], hidden)
+            attentions.append(attention)
+            return fused
+
+        places = prepared[PLACE].transpose(0, 1) if PLACE in prepared else None
+        hidden = self.memory.unroll(feed, {name: state[name] for name in self.memory.shapes}, resets, places)
+        return self.options(hidden), torch.stack(attentions)
+
+    def explain(self, step: Step, state: State, reset: Tensor) -> dict[str, Tensor]:
+        """What the memory can show of the step that began from `state`."""
+        weighted = step.senses * (step.attention @ self.attention.spans)
         without = (1 - self.attention.spans) * weighted[:, None]
         fused, fused_without = (self.mix(self.attention.fuse(each)) for each in (weighted, without))
-        return self.memory.explain(fused, fused_without, cleared(state, reset))
-
-
-def cleared(state: State, where: Tensor) -> State:
-    return {
-        name: torch.where(where.reshape(-1, *[1] * (tensor.dim() - 1)), 0, tensor) for name, tensor in state.items()
-    }
+        return self.memory.explain(fused, fused_without, cleared(state, reset), step.prepared.get(PLACE))

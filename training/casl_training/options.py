@@ -7,23 +7,31 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from casl_runtime.contract import Actions, ContinuousActions
 from casl_training.settings import NetworkSettings
+
+# A continuous action is one choice among this many even levels for each of its parts. Unlike a Gaussian, that can be
+# torn between left and right without going straight on, and can stand exactly still.
+LEVELS = 21
+FAINT = 0.1  # of the likeliest level's chance. Neighbours with less do not move a greedy value off that level
 
 
 class Heads(NamedTuple):
     values: Tensor  # Q(s, o): [..., option]
     terminations: Tensor  # beta(s, o): [..., option]
-    logits: Tensor  # [..., option, action]
+    logits: Tensor  # [..., option, action], or for continuous actions [..., option, part, level]
     state_value: Tensor  # V(s) under the epsilon-greedy choice of option: [...]
 
     def logits_under(self, option: Tensor) -> Tensor:
-        return self.logits.gather(-2, option[..., None, None].expand_as(self.logits[..., :1, :])).squeeze(-2)
+        axis, logits = option.dim(), self.logits
+        index = option.reshape(*option.shape, *[1] * (logits.dim() - axis)).expand_as(logits.narrow(axis, 0, 1))
+        return logits.gather(axis, index).squeeze(axis)
 
 
 class Choice(NamedTuple):
     option: Tensor
     switched: Tensor  # the last option ended here, and a new one was drawn
-    action: Tensor
+    action: Tensor  # its index, or the level of each part
     probabilities: Tensor
 
 
@@ -33,10 +41,19 @@ def pick(table: Tensor, index: Tensor) -> Tensor:
 
 
 class Options(nn.Module):
-    def __init__(self, actions: int, settings: NetworkSettings) -> None:
+    middle: Tensor
+    spacing: Tensor
+
+    def __init__(self, actions: Actions, settings: NetworkSettings) -> None:
         super().__init__()
-        self.count, self.actions, self.epsilon = settings.options, actions, settings.option_epsilon
-        self.heads = nn.Linear(settings.memory_width, self.count * (2 + actions))
+        self.count, self.epsilon = settings.options, settings.option_epsilon
+        self.is_continuous = isinstance(actions, ContinuousActions)
+        self.shape = torch.Size((*actions.shape, LEVELS if self.is_continuous else len(actions.names)))
+        if isinstance(actions, ContinuousActions):
+            low, high = torch.tensor([actions.low, actions.high])
+            self.register_buffer("middle", (low + high) / 2, persistent=False)
+            self.register_buffer("spacing", (high - low) / (LEVELS - 1), persistent=False)
+        self.heads = nn.Linear(settings.memory_width, self.count * (2 + self.shape.numel()))
         nn.init.orthogonal_(self.heads.weight, 0.05)
         nn.init.zeros_(self.heads.bias)
         # It is the value's error that teaches the network how sight and sound go together, while the policy still
@@ -44,21 +61,45 @@ class Options(nn.Module):
         self.heads.weight.detach()[: self.count] = nn.init.orthogonal_(torch.empty(1, settings.memory_width), 0.3)
 
     def forward(self, hidden: Tensor) -> Heads:
-        values, ends, logits = self.heads(hidden).split([self.count, self.count, self.count * self.actions], dim=-1)
+        values, ends, logits = self.heads(hidden).split(
+            [self.count, self.count, self.count * self.shape.numel()], dim=-1
+        )
         state_value = (1 - self.epsilon) * values.amax(dim=-1) + self.epsilon * values.mean(dim=-1)
-        return Heads(values, ends.sigmoid(), logits.unflatten(-1, (self.count, self.actions)), state_value)
+        return Heads(values, ends.sigmoid(), logits.unflatten(-1, (self.count, *self.shape)), state_value)
 
     def choose(
         self, heads: Heads, last_option: Tensor, reset: Tensor, noise: Tensor, greedy: Tensor, forced_option: Tensor
     ) -> Choice:
-        """`noise` is [batch, 3], uniform in [0, 1): for the termination, the option and the action."""
-        end_noise, option_noise, action_noise = noise.unbind(dim=1)
+        """`noise` is uniform in [0, 1). Its columns are for the termination, the option and each part of the action."""
+        end_noise, option_noise, action_noise = noise[:, 0], noise[:, 1], noise[:, 2:].reshape(-1, *self.shape[:-1], 1)
         ends = pick(heads.terminations, last_option) > torch.where(greedy, 0.5, end_noise)
         # Below epsilon the noise is itself uniform, so it can also say which option to explore.
         explored = (option_noise * (self.count / max(self.epsilon, 1e-9))).long().clamp(max=self.count - 1)
         drawn = torch.where(~greedy & (option_noise < self.epsilon), explored, heads.values.argmax(dim=1))
         option = torch.where(forced_option >= 0, forced_option, torch.where(ends | reset, drawn, last_option))
-        probabilities = heads.logits_under(option).softmax(dim=1)
-        sampled = (probabilities.cumsum(dim=1)[:, :-1] <= action_noise[:, None]).sum(dim=1)
-        action = torch.where(greedy, probabilities.argmax(dim=1), sampled)
+        probabilities = heads.logits_under(option).softmax(dim=-1)
+        sampled = (probabilities.cumsum(dim=-1)[..., :-1] <= action_noise).sum(dim=-1)
+        action = torch.where(greedy[:, None] if self.is_continuous else greedy, probabilities.argmax(dim=-1), sampled)
         return Choice(option, ends & ~reset & (self.count > 1), action, probabilities)
+
+    def acted(self, choice: Choice, greedy: Tensor) -> Tensor:
+        """The action as a task takes it. A greedy continuous one is the mean of its level and the two beside it."""
+        if not self.is_continuous:
+            return choice.action
+        offsets = torch.arange(LEVELS, device=greedy.device) - choice.action[..., None]
+        floor = FAINT * pick(choice.probabilities, choice.action)[..., None]
+        near = (choice.probabilities - floor).relu() * (offsets.abs() <= 1)
+        shift = (near * offsets).sum(dim=-1) / near.sum(dim=-1) * greedy[:, None]
+        return self.middle + (choice.action - LEVELS // 2 + shift) * self.spacing
+
+    def shares(self, actions: Tensor) -> Tensor:
+        """A task's actions as probabilities. A value is split between the two levels round it, and a NaN gets none."""
+        if self.is_continuous:
+            actions = ((actions - self.middle) / self.spacing + LEVELS // 2).clamp(0, LEVELS - 1)
+        return (
+            (1 - (torch.arange(self.shape[-1], device=actions.device) - actions[..., None]).abs()).relu().nan_to_num()
+        )
+
+    def log_chance(self, probabilities: Tensor, action: Tensor) -> Tensor:
+        each = pick(probabilities, action).clamp(min=1e-12).log()
+        return each.sum(dim=-1) if self.is_continuous else each

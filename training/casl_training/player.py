@@ -1,47 +1,46 @@
-"""Where rollouts come from: played in turn with learning, or by another process at the same time."""
+"""Where rollouts come from: played in turn with learning, or at the same time by another process or thread."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Generator
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-import torch.multiprocessing  # lets a child be given a GPU's tensors
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from casl_runtime import sim
-from casl_training import machine
-from casl_training.children import Child, SharedArray
+from casl_training import gpu, machine
+from casl_training.children import Child, Helper, SharedArray
 from casl_training.network import Network
 from casl_training.rollout import Actor, Rollout, blank_readings
 from casl_training.settings import MachineSettings, Settings
-from casl_training.worlds import PATIENCE_S, open_worlds
+from casl_training.worlds import PATIENCE_S, Maker, open_worlds
 
 Shared = dict[str, Tensor | SharedArray]
 
 
-def in_turn(network: Network, settings: Settings, seed: int) -> Generator[Rollout]:
-    with open_worlds(settings.task, settings.learner.worlds, seed, workers=0) as worlds:
-        actor, readings = Actor(network, worlds, settings.learner, seed), blank_readings(network, settings.learner)
+def in_turn(network: Network, settings: Settings, make: Maker, seed: int) -> Generator[Rollout]:
+    with open_worlds(settings.task, make, settings.learner.worlds, seed, workers=0) as teams:
+        actor, readings = Actor(network, teams, settings.learner, seed), blank_readings(network, settings.learner)
         while True:
             yield actor.play(readings)
 
 
-def overlapped(network: Network, settings: Settings, seed: int, using: MachineSettings) -> Generator[Rollout]:
+def overlapped(
+    network: Network, settings: Settings, make: Maker, seed: int, using: MachineSettings
+) -> Generator[Rollout]:
     """Each rollout is played while the one before is learned from.
 
     The player's weights are always exactly one update behind, so timing has no say in the result.
     """
     shared = [_shared(network.state_dict()), *(_shared(blank_readings(network, settings.learner)) for _ in range(2))]
     weights, *buffers = map(_opened, shared)
-    device = torch.get_device_module(network.device)
-    device.synchronize()
-    with closing(Child(f"the process that plays {settings.task}", _play, settings, seed, using, *shared)) as player:
+    gpu.wait(network.device)
+    start, name = Helper if using.device == "cuda" else Child, f"the process that plays {settings.task}"
+    with closing(start(name, _play, settings, make, seed, using, *shared)) as player:
         ours = network.state_dict(keep_vars=True)
         for readings in itertools.cycle(buffers):
             played = player.answer(2 * PATIENCE_S + settings.learner.rollout_steps)
@@ -50,23 +49,30 @@ def overlapped(network: Network, settings: Settings, seed: int, using: MachineSe
                     weights[name].copy_(tensor.detach())
                 else:  # the encoders' statistics, which the player keeps
                     tensor.copy_(weights[name])
-            device.synchronize()
+            gpu.wait(network.device)
             player.ask()
-            yield Rollout(readings, *tree_map_only(np.ndarray, partial(torch.as_tensor, device=network.device), played))
+            yield Rollout(readings, *tree_map_only(np.ndarray, torch.from_numpy, played))
 
 
-def _play(settings: Settings, seed: int, using: MachineSettings, weights: Shared, *buffers: Shared) -> Generator[Any]:
-    network = machine.network_on(using, sim.make(settings.task).interface, settings.network)
-    network.load_state_dict(_opened(weights), assign=True)
-    assert using.workers and using.threads
+def _play(
+    settings: Settings, make: Maker, seed: int, using: MachineSettings, weights: Shared, *buffers: Shared
+) -> Generator[Any]:
+    assert using.workers and using.threads and using.device
     threads = max(using.threads // 4, 1)  # playing is about a quarter of the work
     # One worker would only be waited for, so then the player does its work.
-    workers = using.workers * (using.workers > 1)
-    with open_worlds(settings.task, settings.learner.worlds, seed, workers) as worlds, machine.set_up(threads):
-        actor = Actor(network, worlds, settings.learner, seed)
+    workers, teams = using.workers * (using.workers > 1), 2 if using.device == "cuda" else 1
+    with (
+        open_worlds(settings.task, make, settings.learner.worlds, seed, workers, teams) as opened,
+        machine.set_up(threads),
+        gpu.own_stream(torch.device(using.device)),
+    ):
+        network = machine.network_on(using, opened[0].task.interface, settings.network)
+        network.load_state_dict(_opened(weights), assign=True)
+        actor = Actor(network, opened, settings.learner, seed)
         for readings in itertools.cycle(map(_opened, buffers)):
             _, *played = actor.play(readings)
-            yield tree_map_only(Tensor, lambda tensor: tensor.numpy(force=True), played)
+            gpu.wait(network.device)
+            yield tree_map_only(Tensor, lambda tensor: tensor.numpy() if tensor.is_cpu else tensor, played)
 
 
 def _shared(tensors: dict[str, Tensor]) -> Shared:

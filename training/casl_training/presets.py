@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 from casl_runtime.errors import CaslError
-from casl_runtime.sim import ATARI
+from casl_runtime.sim import ATARI, DOOM_SIZES
 from casl_training.settings import Settings
 
-Changes = dict[str, dict[str, Any]]  # under "network" and "learner"
+Changes = dict[str, Any]  # nested as Settings is
+IMITATE = "imitate"  # the task of a policy that learns from recordings
 
 _VIDEO = {"sensors": ("camera",)}
 _FEED_FORWARD = {"memory": "none", "memory_width": 256}
@@ -25,6 +27,21 @@ PRESETS: dict[str, Changes] = {
     "v-a-o-lstm": {"network": _PLAIN | {"options": 2}},
     "casl": {"network": {"attention": True, "options": 2}},
     "sum": {"network": {"fusion": "sum"}},
+    # For Atari on a GPU with many cores.
+    "gpu": {
+        "network": {"encoder": "residual", "width": 96, "memory_width": 96},
+        "learner": {"worlds": 256, "rollout_steps": 16, "minibatches": 4},
+    },
+    # The Neural Map paper's rows.
+    "lstm": {"network": {"memory": "lstm"}},
+    "mqn": {"network": {"memory": "mqn", "slots": 64}},
+    "dnc": {"network": {"memory": "dnc"}},
+    "map": {"network": {"memory": "map"}},
+    "map-plain": {"network": {"memory": "map", "map": {"write": "plain"}}},
+    "map-ego": {"network": {"memory": "map", "map": {"egocentric": True}}},
+    "map-lstm": {"network": {"memory": "map", "map": {"controller": True}}},
+    # For a task that is guided by default. It is gentle, since it usually follows --init.
+    "reinforce": {"learner": {"algorithm": "clipped", "learning_rate": 3e-4, "entropy": 0.001, "trace_decay": 0.9}},
     "a2oc": {
         "learner": {
             "algorithm": "a2oc",
@@ -49,6 +66,7 @@ PRESETS: dict[str, Changes] = {
 NAMES = (*PRESETS, "paper")
 
 _ATARI: Changes = {
+    "steps": 5_000_000,
     "network": {"encoder": "strided", "width": 128, "memory_width": 128, "options": 1},
     "learner": {
         "worlds": 32,
@@ -63,6 +81,44 @@ _ATARI: Changes = {
         "attention_entropy": 0.01,
     },
 }
+_SCENE = {"encoder": "scene", "mel_bands": 64, "memory_width": 96, "options": 1}
+_GUIDED: Changes = {
+    "network": _SCENE,
+    "learner": {
+        "algorithm": "guided",
+        "worlds": 32,
+        "rollout_steps": 24,
+        "epochs": 1,
+        "minibatches": 2,
+        "learning_rate": 1.2e-2,
+        "entropy": 0.0,
+        "attention_entropy": 0.1,
+    },
+}
+_GOAL_SEARCH: Changes = {
+    "steps": 5_000_000,
+    "network": {
+        "encoder": "cells",
+        "attention": False,
+        "fused_width": 128,
+        "memory": "map",
+        "memory_width": 128,
+        "map": {"ahead_m": 6.0, "jump_cells": 100.0},  # the Repeating form's jumps are real
+        "options": 1,
+    },
+    "learner": {
+        "worlds": 512,
+        "rollout_steps": 24,
+        "learning_rate": 4e-3,
+        "trace_decay": 0.9,
+        "entropy": 0.003,
+    },
+}
+_DOOM: Changes = {"network": {"memory": "map", "memory_width": 128, "map": {"cell_m": 4.0, "controller": True}}}
+_OWN: Changes = {
+    "network": _SCENE,
+    "learner": {"worlds": 32, "rollout_steps": 32, "learning_rate": 3e-3, "trace_decay": 0.9, "entropy": 0.003},
+}
 
 
 def _paper(task: str) -> Changes:
@@ -72,7 +128,18 @@ def _paper(task: str) -> Changes:
 
 
 def defaults(task: str) -> Settings:
-    return changed(Settings(task=task, steps=5_000_000), _ATARI) if task.startswith(ATARI) else Settings(task=task)
+    groups: list[Changes] = []
+    if task.startswith(ATARI):
+        groups = [_ATARI]
+    elif ":" in task:
+        groups = [_OWN]
+    elif task.startswith("rover") or task == IMITATE:
+        groups = [_GUIDED]
+    elif task in DOOM_SIZES:
+        groups = [_GUIDED, _DOOM]
+    elif task.startswith("goal-search"):
+        groups = [_GOAL_SEARCH, {"network": {"attention": task.endswith("sound")}}]
+    return reduce(changed, groups, Settings(task=task))
 
 
 def applied(settings: Settings, presets: str) -> Settings:
@@ -87,5 +154,8 @@ def applied(settings: Settings, presets: str) -> Settings:
 
 
 def changed(settings: Settings, changes: Changes) -> Settings:
-    fields = settings.model_dump()
-    return Settings(**fields | {group: fields[group] | values for group, values in changes.items()})
+    return Settings(**_merged(settings.model_dump(), changes))
+
+
+def _merged(fields: dict[str, Any], changes: Changes) -> dict[str, Any]:
+    return fields | {key: _merged(fields[key], new) if isinstance(new, dict) else new for key, new in changes.items()}

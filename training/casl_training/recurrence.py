@@ -1,8 +1,8 @@
 """Attention and the LSTM over a whole rollout, as one autograd node, for the CPU.
 
 Step by step, PyTorch spends four fifths of this on dispatch and bookkeeping. So the loop is NumPy, its backward pass is
-written out, and all that need not wait for the step before is done for every step at once. `Network.remember` remains
-the definition: rollouts, export and GPUs run that, and a test holds this to it in outputs and gradients.
+written out, and all that need not wait for the step before is done for every step at once. Their own modules remain
+the definition: rollouts, export and GPUs run those, and a test holds this to them in outputs and gradients.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from casl_training.attention import Attention
-from casl_training.memory import Lstm, State
+from casl_training.memories.lstm import Lstm
+from casl_training.memory import State
 
 
 def unroll(attention: Attention, lstm: Lstm, senses: Tensor, state: State, resets: Tensor) -> tuple[Tensor, Tensor]:

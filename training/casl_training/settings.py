@@ -2,14 +2,43 @@
 
 from __future__ import annotations
 
-from typing import Literal
+import pkgutil
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, model_validator
+from tyro.conf import arg
 
 from casl_runtime.contract import Record
+from casl_training import memories
 
 HEAVY_ENCODERS = ("residual", "paper")
 MAX_ROLLOUT = 1 << 18  # steps over all worlds. So many of Atari's take 8 GB
+
+MEMORIES = tuple(module.name for module in pkgutil.iter_modules(memories.__path__))
+if TYPE_CHECKING:
+    MemoryName = str
+else:
+    MemoryName = Literal[MEMORIES]
+
+
+class MapSettings(Record):
+    """The Neural Map, and how a pose sensor places the robot on it."""
+
+    size: int = Field(15, ge=7, le=64)
+    """Cells along each side."""
+    channels: int = Field(32, ge=2, le=256)
+    cell_m: float = Field(1.0, gt=0)
+    ahead_m: float = 0.0
+    """The map's centre lies this far ahead of where the robot starts."""
+    jump_cells: float = Field(3.0, gt=0)
+    """A longer move in one step is a fault of the odometry, and the robot is taken to have stood still."""
+    write: Literal["gru", "plain"] = "gru"
+    keyed: bool = False
+    """The context read matches on one half of each cell, and reads the other."""
+    egocentric: bool = False
+    """The map moves with the robot, which always writes at its centre."""
+    controller: bool = False
+    """An LSTM forms the query."""
 
 
 class NetworkSettings(Record):
@@ -17,9 +46,10 @@ class NetworkSettings(Record):
 
     sensors: tuple[str, ...] = ()
     """The task's sensors that the network is given. By default, all."""
-    encoder: Literal["light", "strided", "residual", "paper"] = "light"
+    encoder: Literal["light", "strided", "residual", "paper", "scene", "cells"] = "light"
     """light: large patches, for gridworlds. strided: small patches and a convolution, for games. residual: IMPALA's
-    three stages, for a GPU. paper: three 3x3 stride-2 convolutions, on the sound too."""
+    three stages, for a GPU. paper: three 3x3 stride-2 convolutions, on the sound too. scene: for real cameras and
+    microphones. cells: for a picture with a pixel to each cell of a maze."""
     sound: Literal["log-mel", "mfcc"] = "log-mel"
     """The picture made of each audio window. mfcc is stretched to 84x84, as in the paper's code."""
     mel_bands: int = Field(32, ge=1, le=256)
@@ -31,10 +61,14 @@ class NetworkSettings(Record):
     """How the sensors' weighted features are joined."""
     fused_width: int = Field(0, ge=0, le=4096)
     """Units in a dense layer between the fusion and the memory. With 0 there is none."""
-    memory: Literal["lstm", "none"] = "lstm"
-    """none: a dense layer, which makes the network feed-forward."""
+    memory: MemoryName = "lstm"
+    """map: a Neural Map. mqn: attention over the last steps. dnc: a differentiable neural computer. none: a dense
+    layer, which makes the network feed-forward."""
     memory_width: int = Field(64, ge=1, le=4096)
     """Units in the memory, and in the attention."""
+    slots: int = Field(32, ge=1, le=256)
+    """The steps that an mqn keeps, or the rows of a dnc."""
+    map: MapSettings = MapSettings()
     options: int = Field(2, ge=1, le=64)
     """With one option the learner is a plain actor-critic."""
     option_epsilon: float = Field(0.1, ge=0, le=1)
@@ -44,8 +78,9 @@ class NetworkSettings(Record):
 class LearnerSettings(Record):
     """How the network learns."""
 
-    algorithm: Literal["clipped", "a2oc"] = "clipped"
-    """clipped: option-critic with PPO's ratio. a2oc: as published; --preset a2oc also sets its published settings."""
+    algorithm: Literal["clipped", "a2oc", "guided"] = "clipped"
+    """clipped: option-critic with PPO's ratio. a2oc: as published; --preset a2oc also sets its published settings.
+    guided: learn, at each step played, what the task's scripted driver would have done."""
     worlds: int = Field(64, ge=1, le=65_536)
     """Simulators stepped as one batch."""
     rollout_steps: int = Field(16, ge=1, le=4096)
@@ -75,12 +110,26 @@ class LearnerSettings(Record):
     max_gradient_norm: float = Field(0.5, gt=0)
 
 
+class FaultSettings(Record):
+    """Faults that sensors have in training, in bursts."""
+
+    dropout: float = Field(0.0, ge=0, le=0.45)
+    """The share of steps in which each sensor is blank."""
+    corruption: float = Field(0.0, ge=0, le=0.45)
+    """The share in which it gives only noise."""
+    burst_steps: float = Field(10.0, ge=1)
+    """How long a fault lasts, on average."""
+    sensors: tuple[str, ...] = ()
+    """Those that can fail. By default, all."""
+
+
 class Settings(Record):
     task: str
     steps: int = Field(1_500_000, ge=1)
     seed: int = Field(0, ge=0, lt=1 << 63)
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
+    faults: FaultSettings = FaultSettings()
 
     # Checked here, once the task's defaults, the presets and what was typed have all come together.
     @model_validator(mode="after")
@@ -104,6 +153,18 @@ class MachineSettings(Record):
     """That share each minibatch."""
     precision: Literal["float32", "bfloat16"] | None = None
     """Of the encoders. The rest is always float32."""
-    compile: bool | None = None
-    """Learn through torch.compile. On a CPU this needs a C++ compiler."""
     checkpoint_every_s: float = Field(30.0, ge=0)
+
+
+SIDE_BY_SIDE = MachineSettings(device="cpu", workers=0, threads=1)  # so many runs use cores better than one can
+
+
+class ClusterSettings(Record):
+    """A Ray cluster to run on. Its machines need casl, and the current folder at the same path."""
+
+    address: Annotated[str | None, arg(aliases=["--cluster"], metavar="ADDRESS")] = None
+    """HOST:PORT, or auto. Without it, Ray is not used."""
+    workers: int = Field(2, ge=1, le=4096)
+    """That share one run. Each has --learner.worlds of its own."""
+    cpus: int = Field(1, ge=1, le=1024)
+    """For each worker, or for each run of a sweep."""

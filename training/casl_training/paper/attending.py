@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from casl_runtime import sim
 from casl_runtime.agent import Agent
 from casl_runtime.errors import CaslError
 from casl_runtime.policy import Policy
 from casl_runtime.sim.grid import MAX_STEPS, Mining
 from casl_runtime.sound import Sound
 from casl_runtime.sources.simulated import Simulation, sensor_settings
+from casl_training.evaluation import Trial
 from casl_training.paper.figures import band, drawing, summary
 from casl_training.paper.learning import mining_runs
 from casl_training.paper.runs import Laboratory, trained
-from casl_training.rollout import tensors
 
 AROUND = np.arange(-2, 3)  # steps from the first in which the ore is heard
 MEASURES = ("audio_attention", "input_gate", "forget_gate", "audio_share_of_input_gate", "audio_share_of_forget_gate")
@@ -50,21 +51,16 @@ def attention(lab: Laboratory) -> dict[str, Any]:
 @torch.inference_mode()
 def _round_the_cue(folder: Path, episodes: int = 1_000) -> np.ndarray:
     """[AROUND, MEASURES], averaged over the episodes that span all those steps. Sensor 1 is the microphone."""
-    (network, _), worlds, random = trained(folder), Mining(episodes, seed=0), torch.Generator().manual_seed(0)
-    state, never = network.blank_state(episodes), torch.zeros(episodes, dtype=torch.bool)
-    rows, hears, length = [], [], np.full(episodes, MAX_STEPS)
-    for t in range(MAX_STEPS):
-        senses, reset = network.encode(network.prepare(tensors(worlds.observe()))), never | (t == 0)
-        noise = torch.rand(episodes, 3, generator=random)
-        step = network(senses, state, reset, noise, never, torch.full((episodes,), -1))
-        gates, shares = network.explain(senses, step.attention, state, reset)
-        rows.append(torch.cat([step.attention[:, 1:], gates, shares[..., 1]], dim=1).numpy())
-        hears.append(worlds.is_in_earshot)
-        state, ended = step.state, worlds.advance(step.choice.action.numpy()).terminated
-        length[ended] = np.minimum(length[ended], t + 1)
+    (network, _), worlds = trained(folder), Mining(episodes, seed=0)
+    trial, length = Trial(network, worlds), np.zeros(episodes, int)
+    table, hears = np.zeros((MAX_STEPS, episodes, len(MEASURES))), np.zeros((MAX_STEPS, episodes), bool)
+    for t, (rows, step) in enumerate(trial):
+        gates, shares = network.explain(step, *trial.before).values()
+        table[t, rows] = torch.cat([step.attention[:, 1:], gates, shares[..., 1]], dim=1).numpy()
+        hears[t], length[rows] = worlds.is_in_earshot, t + 1
     cue = np.argmax(hears, axis=0)
     spanning = np.flatnonzero((cue + AROUND[0] >= 0) & (cue + AROUND[-1] < length))
-    return np.array(rows)[cue[spanning] + AROUND[:, None], spanning].mean(axis=1)
+    return table[cue[spanning] + AROUND[:, None], spanning].mean(axis=1)
 
 
 def listening(lab: Laboratory, policy_name: str) -> dict[str, Any]:
@@ -72,7 +68,10 @@ def listening(lab: Laboratory, policy_name: str) -> dict[str, Any]:
     policy = Policy(policy_name)
     if "microphone" not in policy.contract.by_name:
         raise CaslError(f"{policy_name} has no microphone, and so no attention to plot; choose another --policy")
-    game, ear = Simulation(policy.contract.origin["task"]), list(policy.contract.by_name).index("microphone")
+    game, ear = (
+        Simulation(sim.task_of(policy.contract), policy.contract),
+        list(policy.contract.by_name).index("microphone"),
+    )
     agent, rows = Agent(policy, greedy=False, sensors=sensor_settings(policy.contract)), []
     for _ in range(ATARI_STEPS):
         readings = game.observe()

@@ -12,7 +12,7 @@ from casl_training.network import Network
 from casl_training.paper.figures import band, drawing, summary
 from casl_training.paper.runs import TRIALS, Job, Laboratory, curve, played, trained
 
-DOOR_STEPS, MINING_STEPS, A2OC_STEPS, ORIGINAL_STEPS = 50_000, 400_000, 1_000_000, 300_000
+DOOR_STEPS, MINING_STEPS, ORIGINAL_STEPS = 50_000, 400_000, 2_000_000
 ABLATIONS = ("v-ff", "v-a-ff", "v-o-ff", "v-a-o-ff", "v-o-lstm", "v-a-o-lstm", "casl")
 WITH_MEMORY, WITH_EARS = ABLATIONS[-3:], ABLATIONS[-2:]
 COSTS = (0.0, 0.0002, 0.005, 0.05)
@@ -51,16 +51,12 @@ def mining(lab: Laboratory) -> Result:
     return _compared(lab, "mining", "Mining, with and without attention", mining_runs(lab, WITH_EARS), goal=3.0)
 
 
-def a2oc(lab: Laboratory) -> Result:
-    """Mining with the paper's learner, at ten times its learning rate, which would need far more steps."""
-    chosen = {name: lab.settings("mining", f"{name},a2oc", A2OC_STEPS, learning_rate=1e-3) for name in WITH_EARS}
-    return _untuned(lab, "a2oc", "Mining with A2OC", chosen)
-
-
 def original(lab: Laboratory) -> Result:
     """Mining with the paper's own network, learner and settings."""
     chosen = {name: lab.settings("mining", f"paper,{name}", ORIGINAL_STEPS) for name in WITH_EARS}
-    return _untuned(lab, "original", "Mining with the paper's network and learner", chosen)
+    runs = {name: lab.over_seeds(f"original/{name}", settings) for name, settings in chosen.items()}
+    lab.run(job for jobs in runs.values() for job in jobs)
+    return _compared(lab, "original", "Mining with the paper's network and learner", runs, goal=3.0)
 
 
 def options(lab: Laboratory) -> Result:
@@ -97,12 +93,6 @@ def _trials(
         trial: lab.over_seeds(f"{folder}/{trial}", lab.settings(task, preset, steps, **changes), inits)
         for trial, changes in TRIALS.items()
     }
-
-
-def _untuned(lab: Laboratory, name: str, title: str, chosen: dict[str, Any]) -> Result:
-    runs = {network: lab.over_seeds(f"{name}/{network}", settings) for network, settings in chosen.items()}
-    lab.run(job for jobs in runs.values() for job in jobs)
-    return _compared(lab, name, title, runs, goal=3.0)
 
 
 def _compared(lab: Laboratory, name: str, title: str, runs: dict[str, list[Job]], goal: float) -> Result:

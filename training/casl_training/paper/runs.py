@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
 
-from casl_runtime import sim
+from casl_runtime import cluster, sim
 from casl_runtime.errors import CaslError
 from casl_training import presets
 from casl_training.checkpoint import FILE_NAME, Checkpoint, Progress
 from casl_training.network import Network
 from casl_training.rollout import Actor, Rollout, blank_readings
-from casl_training.settings import MachineSettings, Settings
+from casl_training.settings import ClusterSettings, MachineSettings, Settings
 from casl_training.train import learn
-from casl_training.worlds import in_process
-
-ALONE = MachineSettings(device="cpu", workers=0, threads=1)  # runs side by side use cores better than one can
+from casl_training.worlds import InProcess
 
 # The four settings that every network is tried with.
 TRIALS: dict[str, dict[str, object]] = {
@@ -43,11 +42,13 @@ class Laboratory:
     out: Path
     seeds: int
     jobs: int
+    machine: MachineSettings
+    on: ClusterSettings
     steps: int | None = None  # in place of each experiment's own
 
-    def settings(self, task: str, preset: str, steps: int, **learner: object) -> Settings:
+    def settings(self, task: str, preset: str, steps: int | None = None, **learner: object) -> Settings:
         chosen = presets.changed(presets.applied(presets.defaults(task), preset), {"learner": learner})
-        return chosen.model_copy(update={"steps": self.steps or steps})
+        return chosen.model_copy(update={"steps": self.steps or steps or chosen.steps})
 
     def over_seeds(self, name: str, settings: Settings, inits: list[Job] | None = None) -> list[Job]:
         return [
@@ -60,7 +61,15 @@ class Laboratory:
         ]
 
     def run(self, jobs: Iterable[Job]) -> None:
-        joblib.Parallel(self.jobs)(map(joblib.delayed(finish), jobs))
+        self.map(partial(finish, self.machine), jobs)
+
+    def map(self, function: Callable[[Job], Any], jobs: Iterable[Job]) -> list[Any]:
+        if not self.on.address:
+            return joblib.Parallel(self.jobs)(map(joblib.delayed(function), jobs))
+        results = cluster.spread(function, jobs, self.on.address, self.on.cpus, int(self.machine.device == "cuda"))
+        if problems := [each for each in results if isinstance(each, CaslError)]:
+            raise problems[0]
+        return results
 
     def tuned(self, candidates: dict[str, dict[str, list[Job]]]) -> dict[str, list[Job]]:
         """Each network's runs at its best setting: the one with the highest mean return over seed 0's whole run."""
@@ -72,7 +81,7 @@ class Laboratory:
         return best
 
 
-def finish(job: Job) -> None:
+def finish(machine: MachineSettings, job: Job) -> None:
     """Train, without exporting. `casl-train TASK --out FOLDER --resume` exports any of these runs."""
     resumed = Checkpoint.read(job.folder) if (job.folder / FILE_NAME).exists() else None
     progress = resumed.progress if resumed else Progress(settings=job.settings, command="casl-train paper")
@@ -80,7 +89,7 @@ def finish(job: Job) -> None:
         raise CaslError(f"{job.folder} holds a run with other settings; choose another --out")
     if progress.steps < job.settings.steps:
         init = Checkpoint.read(job.init) if job.init else None
-        if learn(progress, job.folder, ALONE, resumed, init, is_quiet=True)[0].steps < job.settings.steps:
+        if learn(progress, job.folder, machine, resumed, init, is_quiet=True)[0].steps < job.settings.steps:
             raise KeyboardInterrupt
         print(f"finished {job.folder}", file=sys.stderr)
 
@@ -96,14 +105,11 @@ def curve(job: Job) -> tuple[np.ndarray, np.ndarray]:
 
 def trained(folder: Path) -> tuple[Network, Settings]:
     saved = Checkpoint.read(folder)
-    settings = saved.progress.settings
-    network = Network(sim.make(settings.task).interface, settings.network)
-    saved.lend_weights(network)
-    return network, settings
+    return saved.network(), saved.progress.settings
 
 
 def played(network: Network, settings: Settings, task: str) -> Rollout:
     """One long rollout, on episodes that training has not seen."""
     learner = settings.learner.model_copy(update={"worlds": 48, "rollout_steps": 240})
-    worlds = in_process(sim.make(task, learner.worlds, seed=settings.seed))
-    return Actor(network, worlds, learner, settings.seed).play(blank_readings(network, learner))
+    worlds = InProcess(sim.make(task, learner.worlds, seed=settings.seed))
+    return Actor(network, [worlds], learner, settings.seed).play(blank_readings(network, learner))

@@ -1,0 +1,147 @@
+"""A user's own Gymnasium environment, named as module:Class. docs/own-tasks.md says how its spaces are read."""
+
+from __future__ import annotations
+
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from casl_runtime.contract import (
+    POSE,
+    Actions,
+    AudioSensor,
+    ContinuousActions,
+    DiscreteActions,
+    ImageSensor,
+    Interface,
+    Sensor,
+    VectorSensor,
+    explain,
+)
+from casl_runtime.errors import CaslError
+from casl_runtime.sim.base import Observation, Outcome, Simulator
+from casl_runtime.sound import MIN_AUDIO_RATE_HZ, to_float
+
+ONLY = "observation"  # the sensor's name, if the space is not a Dict
+
+
+def make(task: str, worlds: int, seed: int, practice: bool) -> Simulator:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        named = pkgutil.resolve_name(task)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise CaslError(
+            f"{task} cannot be loaded ({explain(error)}); for the class Env in folder/file.py, write folder.file:Env"
+        ) from error
+    if isinstance(named, type) and issubclass(named, Simulator):
+        return named(worlds, seed, practice)
+    return Environments(task, named, worlds, seed)
+
+
+class Environments(Simulator):
+    is_slow = True
+
+    def __init__(self, task: str, create: Callable[[], Any], worlds: int, seed: int) -> None:
+        super().__init__(worlds, seed)
+        self._task, first = task, create() if callable(create) else None
+        if not isinstance(first, gymnasium.Env):
+            raise CaslError(f"{task} is not a gymnasium.Env, nor a function that returns one")
+        self._envs = [first, *(create() for _ in range(worlds - 1))]
+        space, facts = first.observation_space, first.metadata
+        self._spaces = dict(space.spaces) if isinstance(space, spaces.Dict) else {ONLY: space}
+        rate_hz = facts.get("render_fps") or 10
+        try:
+            sensors = tuple(_sensor(name, each, rate_hz) for name, each in self._spaces.items())
+            self.interface = Interface(sensors=sensors, actions=_actions(first.action_space, facts), rate_hz=rate_hz)
+        except ValueError as error:
+            raise CaslError(f"{task} cannot be used: {explain(error)}") from error
+        self.max_reward = facts.get("max_reward", 1.0)
+        self.has_success = False
+        self._readings = {sensor.name: np.stack([sensor.blank()] * worlds) for sensor in sensors}
+        self._is_seeded = np.zeros(worlds, bool)
+        self.restart(np.arange(worlds))
+
+    def reseed(self, random: np.random.Generator) -> None:
+        super().reseed(random)
+        self._is_seeded[:] = False
+
+    def restart(self, rows: np.ndarray) -> None:
+        for row in rows:
+            seed = None if self._is_seeded[row] else int(self.random.integers(1 << 31))
+            observation, info = self._envs[row].reset(seed=seed)
+            self._is_seeded[row], self.has_success = True, self.has_success or "is_success" in info
+            self._take(row, observation)
+
+    def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
+        return {name: array[rows].copy() for name, array in self._readings.items()}
+
+    def advance(self, actions: np.ndarray) -> Outcome:
+        reward, (terminated, truncated, success) = np.zeros(self.worlds, np.float32), np.zeros((3, self.worlds), bool)
+        for row, (env, action) in enumerate(zip(self._envs, actions, strict=True)):
+            if isinstance(space := env.action_space, spaces.Box):
+                action = action.reshape(space.shape).astype(space.dtype).clip(space.low, space.high)
+            else:
+                action = int(space.start + action)  # type: ignore[attr-defined]
+            observation, reward[row], terminated[row], truncated[row], info = env.step(action)
+            success[row] = info.get("is_success", False)
+            self._take(row, observation)
+        if not np.isfinite(reward).all():
+            raise CaslError(f"{self._task} gave a reward that is not finite")
+        return Outcome(reward, terminated, truncated & ~terminated, success)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _take(self, row: int, observation: Any) -> None:
+        for sensor, space in zip(self.interface.sensors, self._spaces.values(), strict=True):
+            value = np.asarray(observation[sensor.name] if isinstance(observation, dict) else observation)
+            if value.shape != space.shape or (value.dtype.kind == "f" and not np.isfinite(value).all()):
+                raise CaslError(f"{self._task} gave a {sensor.name} that is not finite numbers of shape {space.shape}")
+            if sensor.kind == "audio":
+                value = to_float(value.astype(space.dtype, copy=False))
+            elif sensor.kind == "vector":
+                value = spaces.flatten(space, value)
+            self._readings[sensor.name][row].flat = value
+
+
+def _sensor(name: str, space: spaces.Space[Any], rate_hz: float) -> Sensor:
+    if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        raise ValueError(f"the key {name!r} must be letters, digits and underscores, since it will name a topic")
+    if (shape := space.shape) is None:
+        raise ValueError(f"{name} is a {type(space).__name__}; make each of its parts a key of the one Dict")
+    if isinstance(space, spaces.Box) and len(shape) in (1, 2) and re.search("audio|sound|microphone|^mic", name, re.I):
+        if shape[0] * rate_hz < MIN_AUDIO_RATE_HZ or round(shape[0] * rate_hz, 3) % 1:
+            raise ValueError(
+                f"{name} must be one step's [sample, channel] of PCM, at metadata['render_fps'] steps a second"
+            )
+        return AudioSensor(name=name, rate_hz=round(shape[0] * rate_hz), samples=shape[0], channels=(*shape, 1)[1])
+    if isinstance(space, spaces.Box) and (len(shape) > 2 or (len(shape) == 2 and space.dtype == np.uint8)):
+        if space.dtype != np.uint8 or shape[2:] not in ((), (1,), (3,)):
+            raise ValueError(f"{name} is {space.dtype} {shape}; a picture is uint8 [height, width, 1 or 3]")
+        return ImageSensor(name=name, height=shape[0], width=shape[1], channels=3 if shape[2:] == (3,) else 1)
+    if name == POSE.name and shape == POSE.blank().shape:
+        return POSE
+    return VectorSensor(name=name, fields=tuple(f"{name}_{index}" for index in range(spaces.flatdim(space))))
+
+
+def _actions(space: spaces.Space[Any], facts: dict[str, Any]) -> Actions:
+    if isinstance(space, spaces.Discrete):
+        kind, count, bounds = DiscreteActions, int(space.n), {}
+    elif isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f":  # type: ignore[union-attr]
+        kind, count = ContinuousActions, space.low.size  # type: ignore[assignment]
+        bounds = {"low": space.low.ravel().tolist(), "high": space.high.ravel().tolist()}
+    else:
+        raise ValueError(f"its actions are {space}; use Discrete, or a Box of floats with finite bounds")
+    names = facts.get("action_names") or [f"action_{index}" for index in range(count)]
+    if len(names) != count:
+        raise ValueError(f"metadata['action_names'] has {len(names)} names for {count} actions")
+    return kind.model_validate({"names": names, "twists": facts.get("action_twists", {})} | bounds)

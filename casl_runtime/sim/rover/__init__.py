@@ -1,0 +1,1 @@
+"""The rover: its rules, what it sees and what it hears. All of it is generated."""

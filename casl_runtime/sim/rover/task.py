@@ -1,0 +1,151 @@
+"""A robot that waits for a whistle, and drives to the marker that it names. docs/rover.md has the rules."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from casl_runtime.contract import STOP, ContinuousActions, DiscreteActions, Interface
+from casl_runtime.sim.base import Observation, Outcome, Wheeled
+from casl_runtime.sim.rover.camera import CAMERA, CLUTTER, Cameras
+from casl_runtime.sim.rover.microphone import MICROPHONE, Microphones
+
+SPEED, TURN, STEP_S = 0.4, 0.9, 0.1  # m/s, rad/s
+TWISTS = {"stop": STOP, "forward": (SPEED, 0.0, 0.0), "left": (0.0, 0.0, TURN), "right": (0.0, 0.0, -TURN)}
+MAX_STEPS, PRACTICE_STEPS, STILL_STEPS = 400, 180, 5
+REACH_M, CRASH_M, FIDGET_M = 1.15, 0.2, 0.15
+NEAR_PIXELS = 28  # the driver stops when a marker looks this large, since one eye cannot tell its distance
+HELD_SHARE = 0.45  # of practice episodes, in which the wheels do nothing and the markers are held before the camera
+# Of practice whistles. With an even share, nothing about either colour is worth learning until both it and its pitch are.
+RED_SHARE = 0.68
+NOBODY = -1  # the target before the first whistle. Then it is 0 for red, or 1 for blue
+
+
+class Rover(Wheeled):
+    """Places are complex numbers, in metres."""
+
+    interface = Interface(sensors=(CAMERA, MICROPHONE), actions=DiscreteActions(names=tuple(TWISTS), twists=TWISTS))
+    has_driver = is_slow = True
+
+    def __init__(self, worlds: int, seed: int | np.random.Generator, practice: bool = False) -> None:
+        super().__init__(worlds, seed, practice)
+        self.place, self.things = np.zeros(worlds, complex), np.zeros((worlds, 2 + CLUTTER), complex)  # markers first
+        self.heading, self._nimbleness = np.zeros((2, worlds))
+        self._speeds, self._grip, self._sway = np.zeros((3, worlds, 2))
+        self.target, self.steps, self._still_steps, self._next_whistle, self._whistles_left = np.zeros((5, worlds), int)
+        self._is_held = np.zeros(worlds, bool)
+        self._cameras, self._microphones = Cameras(worlds), Microphones(worlds)
+        self.restart(np.arange(worlds))
+
+    def restart(self, rows: np.ndarray) -> None:
+        random = self.random
+        for row in rows:
+            self._is_held[row] = is_held = self.practice and random.random() < HELD_SHARE
+            self._cameras.furnish(random, row, is_held)
+            self._microphones.furnish(random, row)
+            self._scatter(row)
+            self._nimbleness[row], self._grip[row] = (
+                random.uniform(0.5, 1),
+                random.uniform(0.8, 1.15, 2) * (not is_held),
+            )
+            self._next_whistle[row] = random.integers(5, 140 if is_held and random.random() < 0.5 else 30)
+            self._whistles_left[row] = 9 if is_held else 1 + (random.random() < 0.35)
+        self.place[rows] = self.heading[rows] = self._speeds[rows] = self.steps[rows] = self._still_steps[rows] = 0
+        self.target[rows] = NOBODY
+
+    def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
+        chosen = np.arange(self.worlds)[rows]
+        pictures = self._cameras.film(self.random, chosen, self.heading[chosen], self._seen[chosen])
+        effort = (abs(self._speeds[chosen]) / (SPEED, TURN)).max(axis=1)
+        return {CAMERA.name: pictures, MICROPHONE.name: self._microphones.listen(chosen, effort)}
+
+    def drive(self, twists: np.ndarray) -> Outcome:
+        random, wanted = self.random, twists[:, ::2].clip((-1, -2), (1, 2))
+        is_waiting, is_still = self.target == NOBODY, (abs(wanted) < (0.1 * SPEED, 0.1 * TURN)).all(axis=1)
+        cost = self._cost()
+        slip = self._grip * random.normal(1, 0.1, wanted.shape)
+        self._speeds += self._nimbleness[:, None] * (wanted * slip - self._speeds)
+        self.heading += self._speeds[:, 1] * STEP_S
+        self.place += self._speeds[:, 0] * STEP_S * np.exp(1j * self.heading)
+        self._wave_held_markers()
+        self.steps += 1
+
+        seen = self._target_seen
+        has_arrived = ~is_waiting & (abs(seen) < REACH_M) & (abs(np.angle(seen)) < self._cameras.view / 2)
+        is_last_call = (self._whistles_left == 0) & (self._microphones.named() == self.target)
+        self._still_steps = np.where(has_arrived & is_still & is_last_call, self._still_steps + 1, 0)
+        success = self._still_steps >= STILL_STEPS
+        has_crashed = (abs(self._seen[:, :2]) < CRASH_M).any(axis=1) & ~self._is_held
+        failure = has_crashed | (is_waiting & (abs(self.place) > FIDGET_M))
+        reward = cost - self._cost() + success - failure - 0.02 * (is_waiting & ~is_still)
+
+        self._whistle()
+        is_late = self.steps >= (PRACTICE_STEPS if self.practice else MAX_STEPS)
+        return Outcome(reward.astype(np.float32), success | failure, is_late & ~success & ~failure, success & ~failure)
+
+    def advice(self) -> np.ndarray:
+        return self.interface.actions.from_twists(self.driver())
+
+    def driver(self) -> np.ndarray:
+        """A script's twists. It acts only on what can be seen and has been heard, so a policy can copy it."""
+        seen, cameras = self._target_seen, self._cameras
+        side = np.angle(seen) / (cameras.view / 2)  # 1 at the picture's left edge
+        pixels = cameras.sizes_m[np.arange(self.worlds), self.target] / abs(seen) * CAMERA.width / cameras.view
+        lean = np.where(side < -1 - 0.3 * pixels / CAMERA.width, 2, side / 0.2)  # it searches to the left
+        forward, turn = (2 - abs(lean)).clip(0, 1) * (pixels < NEAR_PIXELS), lean.clip(-1, 1)
+        moves = (self.target != NOBODY) & ((pixels < NEAR_PIXELS) | (abs(lean) > 2) | (side < -1))
+        return np.stack([SPEED * forward, 0 * turn, TURN * turn], axis=1) * moves[:, None]
+
+    @property
+    def _seen(self) -> np.ndarray:
+        """Each thing's place from the rover's, with ahead real and left imaginary."""
+        return (self.things - self.place[:, None]) * np.exp(-1j * self.heading[:, None])
+
+    @property
+    def _target_seen(self) -> np.ndarray:
+        return self._seen[np.arange(self.worlds), self.target]
+
+    def _cost(self) -> np.ndarray:
+        """Of the way that is left. Its fall is a reward."""
+        seen = self._target_seen
+        return (0.3 * np.maximum(abs(seen), 0.6) + 0.15 * abs(np.angle(seen))) * (self.target != NOBODY)
+
+    def _scatter(self, row: int) -> None:
+        random, half_view = self.random, self._cameras.view[row] / 2
+        bearings, ranges = random.uniform(-np.pi, np.pi, 2 + CLUTTER), random.uniform(2.9, 6, 2 + CLUTTER)
+        if self._is_held[row]:
+            middle, apart = random.uniform(-0.3, 0.3), random.uniform(0.35, 0.75, 2)
+            bearings[:2] = random.permutation(middle + apart * (1, -1)) * half_view * random.choice([1, 1, 1, 1, 2])
+            ranges[:2] = 0.55 * 6.5 ** np.sqrt(random.random()) * random.uniform(0.8, 1.25, 2)
+            self._sway[row] = random.normal(0, 0.008, 2) * (random.random() < 0.7)
+        else:
+            bearings[0] *= random.choice([0.3, 1])
+            bearings[1] = bearings[0] + random.choice([-1, 1]) * random.uniform(0.6, 2.2)
+            bearings[:2], ranges[:2] = random.permutation(bearings[:2]), random.uniform(1.4, 2.4, 2)
+        self.things[row] = ranges * np.exp(1j * bearings)
+
+    def _wave_held_markers(self) -> None:
+        for row in np.flatnonzero(self._is_held):
+            self.things[row, :2] *= np.exp(1j * self._sway[row])
+            if self.random.random() < 0.04:  # a cut, to another view and other places
+                self._scatter(row)
+                self._cameras.cut(self.random, row)
+
+    def _whistle(self) -> None:
+        self._microphones.pass_time(self.random)
+        for row in np.flatnonzero((self.steps >= self._next_whistle) & (self._whistles_left > 0)):
+            is_free = self.target[row] == NOBODY or self._is_held[row]
+            self._microphones.whistle(
+                self.random,
+                row,
+                int(self.random.random() > (RED_SHARE if self.practice else 0.5)) if is_free else 1 - self.target[row],
+            )
+            self._whistles_left[row] -= 1
+            self._next_whistle[row] += self.random.integers(
+                22, 70 if not self._is_held[row] or self.random.random() < 0.2 else 30
+            )
+        named = self._microphones.named()
+        self.target = np.where(named >= 0, named, self.target)
+
+
+class ContinuousRover(Rover):
+    interface = Interface(sensors=(CAMERA, MICROPHONE), actions=ContinuousActions.of_wheels((SPEED, 0.0, TURN)))

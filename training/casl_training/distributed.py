@@ -1,0 +1,100 @@
+"""One run across a Ray cluster's workers. Each has its own simulators, and DDP averages their gradients."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from casl_runtime import cluster
+from casl_runtime.contract import explain
+from casl_runtime.errors import CaslError
+from casl_training import train
+from casl_training.checkpoint import FILE_NAME, Checkpoint, Progress
+from casl_training.learner import Crew, Learner
+from casl_training.settings import ClusterSettings, MachineSettings
+
+MAX_FAILURES = 10
+_PROBLEM = ".problem"  # a file that tells of a mistake, which trying again would not mend
+
+
+class _Losses(nn.Module):
+    def __init__(self, learner: Learner) -> None:
+        super().__init__()
+        self.network, self.forward = learner.network, learner.losses
+
+
+class Distributed(Crew):
+    """This process's place in torch.distributed's default group."""
+
+    def __init__(self) -> None:
+        self.rank, self.size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+
+    def losses(self, learner: Learner) -> Any:
+        # Each worker keeps its own running means of the readings, which tend to the same values.
+        return DistributedDataParallel(_Losses(learner), broadcast_buffers=False)
+
+    def gradients(self, loss: Tensor, weights: list[nn.Parameter]) -> tuple[Tensor, ...]:
+        for weight in weights:
+            weight.grad = None
+        loss.backward()
+        return tuple(weight.grad for weight in weights if weight.grad is not None)
+
+    def mean(self, own: Tensor) -> Tensor:
+        torch.distributed.all_reduce(total := own.clone())
+        return total / self.size
+
+
+def learn(
+    progress: Progress, folder: Path, machine: MachineSettings, on: ClusterSettings, init: Checkpoint | None
+) -> None:
+    """Train to the end or to Ctrl-C. A worker that dies is replaced, and all go on from the checkpoint in `folder`."""
+    assert on.address
+    gpus = int(machine.device == "cuda")
+    machine = machine.model_copy(update={"device": machine.device or "cpu", "threads": 1})
+    with cluster.joined(on.address) as ray:
+        from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+        from ray.train.torch import TorchTrainer
+
+        cluster.check_room(ray, on.workers, on.cpus, gpus)
+        folder.mkdir(parents=True, exist_ok=True)
+        job = {"progress": progress, "folder": folder, "machine": machine, "init": init and init.path.parent}
+        with tempfile.TemporaryDirectory(prefix=".ray-", dir=folder.resolve(), ignore_cleanup_errors=True) as storage:
+            trainer = TorchTrainer(
+                _work,
+                train_loop_config=job | {"cwd": os.getcwd(), "cpus": on.cpus},
+                scaling_config=ScalingConfig(
+                    num_workers=on.workers, use_gpu=bool(gpus), resources_per_worker={"CPU": on.cpus, "GPU": gpus}
+                ),
+                run_config=RunConfig(storage_path=storage, failure_config=FailureConfig(MAX_FAILURES)),
+            )
+            try:
+                with suppress(KeyboardInterrupt, SystemExit):  # Ray ends the workers on Ctrl-C, and then asks to exit
+                    trainer.fit()
+            except TrainingFailedError as error:
+                raise CaslError(f"the workers failed {MAX_FAILURES + 1} times: {explain(error)[-400:]}") from error
+    if (problem := folder / _PROBLEM).exists():
+        message = problem.read_text("utf-8")
+        problem.unlink()
+        raise CaslError(message)
+
+
+def _work(job: dict[str, Any]) -> None:
+    os.chdir(job["cwd"])
+    os.environ["LOKY_MAX_CPU_COUNT"] = str(job["cpus"])  # which is all that this worker was given
+    progress, folder = job["progress"], job["folder"]
+    resumed = Checkpoint.read(folder) if (folder / FILE_NAME).exists() else None
+    if resumed:
+        progress = resumed.progress.model_copy(update={"settings": progress.settings, "command": progress.command})
+    try:
+        init = job["init"] and Checkpoint.read(job["init"])
+        train.learn(progress, folder, job["machine"], resumed, init, crew=Distributed())
+    except CaslError as error:
+        (folder / _PROBLEM).write_text(str(error), "utf-8")

@@ -1,0 +1,1 @@
+"""Learning from recordings of a person at the wheel."""

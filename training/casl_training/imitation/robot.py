@@ -1,0 +1,175 @@
+"""ROBOT.yaml: a robot's sensors, its rate, its command topic and its actions. docs/imitation.md lists the keys."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field, ValidationError
+
+from casl_runtime import typed
+from casl_runtime.contract import (
+    MAX_AUDIO_CHANNELS,
+    MAX_AUDIO_RATE_HZ,
+    POSE,
+    AudioSensor,
+    DiscreteActions,
+    ImageSensor,
+    Name,
+    Record,
+    Sensor,
+    VectorSensor,
+    explain,
+)
+from casl_runtime.errors import CaslError
+from casl_runtime.readings import SensorSettings
+
+CONTINUOUS = "continuous"
+Model = TypeVar("Model", bound=Record)
+
+
+class Source(SensorSettings):
+    topic: str = ""
+
+    def sensor(self, name: str, rate_hz: float) -> Sensor:
+        return VectorSensor(name=name, fields=POSE.fields)
+
+
+class Camera(Source):
+    width: int = Field(64, ge=8, le=512)
+    height: int = Field(48, ge=8, le=512)
+    channels: int = 3
+
+    def sensor(self, name: str, rate_hz: float) -> Sensor:
+        return ImageSensor.model_validate({"name": name} | self.model_dump(include={"width", "height", "channels"}))
+
+
+class Microphone(Source):
+    rate_hz: int = Field(16_000, ge=4_000, le=MAX_AUDIO_RATE_HZ)
+    channels: int = Field(1, ge=1, le=MAX_AUDIO_CHANNELS)
+    recorded_rate_hz: int = Field(0, ge=0)
+    recorded_channels: int = Field(0, ge=0)
+
+    def sensor(self, name: str, rate_hz: float) -> Sensor:
+        return AudioSensor(
+            name=name, rate_hz=self.rate_hz, samples=round(self.rate_hz / rate_hz), channels=self.channels
+        )
+
+
+class Vector(Source):
+    fields: typed.Names
+
+    def sensor(self, name: str, rate_hz: float) -> Sensor:
+        return VectorSensor(name=name, fields=self.fields)
+
+
+KINDS: dict[str, type[Source]] = {"image": Camera, "audio": Microphone, "vector": Vector, "pose": Source}
+HINTS = {"image": ("cam", "image"), "audio": ("mic", "audio", "sound"), "pose": ("pose", "odom")}
+
+
+class Commands(Record):
+    topic: str = ""
+    timeout_s: float = Field(0.5, ge=0, le=3600)
+
+
+class Robot(Record):
+    rate_hz: float = Field(10.0, ge=0.5, le=100)
+    sensors: dict[Name, Source]
+    commands: Commands = Commands()
+    actions: dict[str, typed.Twist] | Literal["continuous"] = "continuous"
+
+    @property
+    def policy_sensors(self) -> tuple[Sensor, ...]:
+        return tuple(source.sensor(name, self.rate_hz) for name, source in self.sensors.items())
+
+    @property
+    def discrete_actions(self) -> DiscreteActions | None:
+        return None if self.actions == "continuous" else DiscreteActions(names=tuple(self.actions), twists=self.actions)
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self.tree: dict[str, Any] = {}
+        self._places: dict[tuple[str, ...], str] = {(): str(path)}
+        for keys, value, place in typed.leaves(path):
+            branch = self.tree
+            for depth, key in enumerate(keys[:-1], 1):
+                branch = branch.setdefault(key, {})
+                self._places.setdefault(keys[:depth], place)
+            branch[keys[-1]], self._places[keys] = value, place
+
+    def wrong(self, keys: tuple[str, ...], problem: str) -> CaslError:
+        place = next(self._places[keys[:n]] for n in range(len(keys), -1, -1) if keys[:n] in self._places)
+        return CaslError(f"{place}: {'.'.join(keys)}{': ' * bool(keys)}{problem}")
+
+    def section(self, keys: tuple[str, ...], given: Any) -> dict[str, Any]:
+        """A topic can stand for the whole of one."""
+        if isinstance(given, list):
+            raise self.wrong(keys, "write 'key: value' lines under it, with no dashes or brackets")
+        if isinstance(given, str) and len(given.split()) + given.count(":") > 1:
+            raise self.wrong(keys, f"{given!r} is not a topic; put each key on a line, with a space after its colon")
+        return dict(given) if isinstance(given, dict) else {"topic": given or ""}
+
+    def check_keys(self, keys: tuple[str, ...], given: dict[str, Any], known: list[str]) -> None:
+        for key in given:
+            if key not in known:
+                hint = typed.suggestion(key.lower(), known) or f"; use some of: {', '.join(known)}"
+                raise self.wrong((*keys, key), f"there is no such key{hint}")
+
+    def parsed(self, keys: tuple[str, ...], model: type[Model], given: dict[str, Any]) -> Model:
+        self.check_keys(keys, given, list(model.model_fields))
+        try:
+            return model.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = (*keys, *(str(key) for key in first["loc"] if "[" not in str(key)))
+            problem = f"{first['msg'].removeprefix('Value error, ')}, not {first['input']!r}"
+            if first["type"] == "missing" or first["input"] is None:
+                problem = "it needs a value"
+            elif first["type"] == "string_pattern_mismatch":
+                problem = "a sensor's name is letters, digits and underscores; give its topic under it"
+            raise self.wrong(where, problem) from error
+
+
+def read(path: Path) -> Robot:
+    if not path.is_file():
+        raise CaslError(f"there is no file at {path}; docs/imitation.md shows a ROBOT.yaml")
+    file = _File(path)
+    tree = file.tree
+    file.check_keys((), tree, list(Robot.model_fields))
+    if not isinstance(sensors := tree.get("sensors"), dict):
+        raise file.wrong(("sensors",), "name each on an indented line with no dash, such as 'camera: /image_raw'")
+    tree["sensors"] = {name: _source(file, name, given) for name, given in sensors.items()}
+    tree["commands"] = file.parsed(("commands",), Commands, file.section(("commands",), tree.get("commands")))
+    if isinstance(actions := tree.get("actions", CONTINUOUS), str) and actions.lower() == CONTINUOUS:
+        tree["actions"] = CONTINUOUS
+    elif not isinstance(actions, dict) or len(actions) < 2:
+        raise file.wrong(("actions",), f"write '{CONTINUOUS}', or two or more lines such as 'left: [0, 0.9]' under it")
+    robot = file.parsed((), Robot, tree)
+    for name, source in robot.sensors.items():
+        try:
+            source.sensor(name, robot.rate_hz)
+        except ValidationError as error:
+            raise file.wrong(("sensors", name, str(error.errors()[0]["loc"][0])), explain(error)) from error
+    if isinstance(robot.actions, dict):
+        names = {twist: name for name, twist in reversed(robot.actions.items())}
+        for name, twist in robot.actions.items():
+            if names[twist] != name:
+                raise file.wrong(("actions", name), f"it is the same command as {names[twist]}")
+        if not any(not any(twist) for twist in names):
+            raise file.wrong(("actions",), "none of them stands still, so the robot never could; add 'stop: [0, 0]'")
+    return robot
+
+
+def _source(file: _File, name: str, given: Any) -> Source:
+    keys = ("sensors", name)
+    fields = file.section(keys, given)
+    hinted = [kind for kind, hints in HINTS.items() if any(hint in name.lower() for hint in hints)]
+    likely = "vector" if "fields" in fields else hinted[0] if len(hinted) == 1 else ""
+    kind = str(fields.pop("kind", likely)).lower()
+    kind = {"camera": "image", "microphone": "audio"}.get(kind, kind)
+    if kind not in KINDS:
+        file.check_keys(keys, fields, ["kind", *{key: 0 for each in KINDS.values() for key in each.model_fields}])
+        raise file.wrong((*keys, "kind"), f"give one of: {', '.join(KINDS)}{typed.suggestion(kind, KINDS)}")
+    file.check_keys(keys, fields, ["kind", *KINDS[kind].model_fields])
+    return file.parsed(keys, KINDS[kind], fields)
