@@ -1,4 +1,4 @@
-"""The rover on material that it never trained on: markers pasted over real pictures, and whistles mixed into real sound.
+"""The rover on material that it never trained on: markers pasted on real pictures, and whistles in real sound.
 
 --recordings is a folder that holds bunny.webm, spot-raw.bag and applause.bag; docs/rover.md says where they come from.
 Nothing here shares code with the rover's simulator.

@@ -100,7 +100,7 @@ def throughput(seconds: float, tune: bool) -> dict:
         fastest = max(speeds.values())
         speeds["casl"] = ours(plain, limits, device="cpu")["steps_per_s"]
         speeds["casl with attention, options and Muon"] = ours(full, limits, device="cpu")["steps_per_s"]
-        if tune and encoder == "paper":
+        if tune:
             lent = TUNINGS["sample-factory"]["serial"] | {"casl_encoders": True}
             speeds["sample-factory, lent casl's encoders"] = theirs("sample-factory", plain, limits, lent)[
                 "steps_per_s"

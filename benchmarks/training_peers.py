@@ -22,6 +22,7 @@ from torch import nn
 from casl_runtime import sim
 from casl_runtime.process import keep_freed_memory
 from casl_training.encoders import Encoder
+from casl_training.layers import Patterns
 from casl_training.rollout import tensors
 from casl_training.settings import Settings
 from casl_training.worlds import InProcess
@@ -36,6 +37,8 @@ clock, returns = Clock(**CASE["limits"]), []
 keep_freed_memory()
 gc.freeze()
 torch.set_flush_denormal(True)
+if not TUNING.get("casl_encoders"):
+    Patterns.forward = lambda layer, picture: layer.plainly(picture)[0]  # with PyTorch's own backward pass
 
 
 def encoder(sensor):

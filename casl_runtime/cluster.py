@@ -1,4 +1,4 @@
-"""Work on a Ray cluster. casl joins one that is running and never starts one, and only here and on request loads Ray."""
+"""Work on a Ray cluster. casl joins one that is running and never starts one. Nothing else loads Ray."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from casl_runtime.contract import explain
 from casl_runtime.errors import CaslError
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @contextmanager

@@ -41,13 +41,12 @@ def check_format(rate_hz: int, channels: int) -> None:
         )
 
 
-def to_float(samples: np.ndarray) -> np.ndarray:
-    """PCM of any sample type as float32 in -1..1."""
+def to_float(samples: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """PCM of any sample type as float32 in -1..1. Signed integers can be written into `out`."""
     if samples.dtype.kind == "f":
         return samples.astype(np.float32, copy=False)
     full_scale = 1 << (8 * samples.dtype.itemsize - 1)
-    scaled = samples.astype(np.float32)
-    scaled *= np.float32(1 / full_scale)
+    scaled = np.multiply(samples, np.float32(1 / full_scale), out, dtype=np.float32)
     return scaled - 1 if samples.dtype.kind == "u" else scaled
 
 

@@ -15,6 +15,7 @@ from casl_training import presets
 from casl_training.attention import Attention
 from casl_training.encoders import Encoder
 from casl_training.hearing import LogMel, StretchedCepstra
+from casl_training.layers import Patterns
 from casl_training.learner import entropy, lambda_returns, make_learner, termination_loss
 from casl_training.memories.lstm import Lstm
 from casl_training.muon import evened
@@ -228,6 +229,15 @@ def test_the_paper_encoder_is_three_plain_convolutions_however_much_is_black(sha
     torch.testing.assert_close(fast, plain)
     pull = torch.randn_like(plain)
     torch.testing.assert_close(*(torch.autograd.grad(each, weights, pull) for each in (fast, plain)))
+
+
+@pytest.mark.parametrize("shape", [(5, 5), (2, 7), (1, 1)])
+def test_the_patterns_sparse_backward_pass_is_pytorchs(shape):
+    torch.manual_seed(0)
+    layer, pictures = Patterns(shape, 3, 4).double(), torch.randn(6, *shape, 3).double().requires_grad_()
+    given, pull = [pictures, *layer.parameters()], torch.randn(6, 4).double()
+    both = layer(pictures), layer.plainly(pictures)[0]
+    torch.testing.assert_close(*((each, torch.autograd.grad(each, given, pull)) for each in both))
 
 
 def test_what_never_moves_is_taken_out_of_a_games_picture():

@@ -15,7 +15,7 @@ def test_a_bundled_policy_is_small_and_says_how_it_was_made(name):
     described = kit.casl("inspect", name)
     task = described["origin"]["task"]
     assert task.removeprefix("atari:") == name
-    assert described["bytes"] < (2_000_000 if task == name else 4_000_000)
+    assert described["bytes"] < (2_000_000 if name in ("mining", "door") else 4_000_000)
     assert described["origin"]["command"].startswith(f"casl-train {task}")
     assert b"site-packages" not in find(name).read_bytes()
 

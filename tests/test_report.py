@@ -79,3 +79,22 @@ def test_names_stay_text_and_faults_can_be_found(visit, toy, tmp_path):
     assert page.locator("img").count() == 0
     page.click("#next-fault")
     assert page.inner_text("#fault") == "microphone stale"
+
+
+def test_the_map_shows_what_is_written_and_where_the_read_looks(visit, tmp_path):
+    kit.casl("run", "goal-search", "--sim", "goal-search", "--fast", "--episodes", 1, "--report", tmp_path / "r.html")
+    page = visit(tmp_path / "r.html")
+
+    def lit_cells():
+        drawn = "Array.from(document.getElementById('map').getContext('2d').getImageData(0, 0, 440, 215).data)"
+        pixels, middles = (
+            np.reshape(page.evaluate(drawn), (215, 440, 4)),
+            ((np.arange(15) + 0.5) * 215 / 15).astype(int),
+        )
+        return [pixels[middles][:, left + middles, :3].any(axis=2).sum() for left in (0, 225)]
+
+    assert page.is_visible("#map")
+    written, read = lit_cells()
+    assert (written, read) == (1, 225)  # on an empty map the read is even
+    page.locator("#scrub").fill(page.get_attribute("#scrub", "max"))
+    assert lit_cells()[0] > 1

@@ -15,7 +15,7 @@ import footage
 import kit
 from casl_runtime.contract import AudioSensor, ImageSensor, VectorSensor
 from kit import GO, MS, SECOND
-from robot import Rig, SetBool, TwistStamped
+from robot import Rig, SetBool, TwistStamped, spawn
 from tamper import with_changed_frame
 
 
@@ -31,8 +31,34 @@ def test_the_closed_loop_over_dds_gives_the_same_trace_as_one_process(rig, tmp_p
     )
     assert kit.rows(tmp_path / "ros.csv") == kit.rows(tmp_path / "one.csv")
     assert rig.logged.count(": return ") == episodes
+    if policy == "goal-search":
+        assert dict(rig.node.get_topic_names_and_types())[f"{rig.namespace}/sim/pose"] == ["nav_msgs/msg/Odometry"]
     assert f"mean {result['mean_return']:.2f}" in rig.logged
     assert {command for _, command in rig.commands} == {(0, 0, 0)}  # it armed itself, and would move no real base
+
+
+def test_the_rover_is_driven_through_cmd_vel_and_never_while_a_base_may_be_listening(rig, tmp_path):
+    from std_srvs.srv import SetBool
+
+    rig.start(source="sim", policy="rover")
+    rig.spawn("simulator", source="sim", policy="rover", fast=True)
+    kit.wait_until(lambda: "rig also listens" in rig.logged and [d["action"] for d in rig.decisions].count("left") > 5)
+    assert {command for _, command in rig.commands} == {(0, 0, 0)}
+    kit.wait_until(lambda: rig.call(SetBool, "casl/enable", data=True).success)
+    kit.wait_until(lambda: (0.4, 0, 0) in {command for _, command in rig.commands})
+
+
+def test_alone_with_its_simulator_the_rover_drives_as_in_one_process(ros, tmp_path):
+    alone = {"source": "sim", "policy": "rover", "seed": 4}
+    agent = spawn("agent", "/alone", tmp_path / "log", trace=tmp_path / "ros.csv", **alone)
+    try:
+        assert spawn("simulator", "/alone", tmp_path / "log", episodes=3, fast=True, **alone).wait(60) == 0
+    finally:
+        agent.terminate()
+        agent.wait()
+    kit.casl("run", "rover", "--sim", "rover", "--fast", "--episodes", 3, "--seed", 4, "--trace", tmp_path / "one.csv")
+    assert kit.rows(tmp_path / "ros.csv") == kit.rows(tmp_path / "one.csv")
+    assert (tmp_path / "log").read_text().count("success") == 3
 
 
 def test_it_starts_disarmed_deciding_and_publishes_no_picture_or_sound(rig):

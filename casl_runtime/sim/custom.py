@@ -89,7 +89,7 @@ class Environments(Simulator):
             if isinstance(space := env.action_space, spaces.Box):
                 action = action.reshape(space.shape).astype(space.dtype).clip(space.low, space.high)
             else:
-                action = int(space.start + action)  # type: ignore[attr-defined]
+                action = int(space.start + action)  # type: ignore[union-attr]
             observation, reward[row], terminated[row], truncated[row], info = env.step(action)
             success[row] = info.get("is_success", False)
             self._take(row, observation)
@@ -109,7 +109,7 @@ class Environments(Simulator):
             if sensor.kind == "audio":
                 value = to_float(value.astype(space.dtype, copy=False))
             elif sensor.kind == "vector":
-                value = spaces.flatten(space, value)
+                value = np.asarray(spaces.flatten(space, value))
             self._readings[sensor.name][row].flat = value
 
 
@@ -136,7 +136,7 @@ def _sensor(name: str, space: spaces.Space[Any], rate_hz: float) -> Sensor:
 def _actions(space: spaces.Space[Any], facts: dict[str, Any]) -> Actions:
     if isinstance(space, spaces.Discrete):
         kind, count, bounds = DiscreteActions, int(space.n), {}
-    elif isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f":  # type: ignore[union-attr]
+    elif isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f":
         kind, count = ContinuousActions, space.low.size  # type: ignore[assignment]
         bounds = {"low": space.low.ravel().tolist(), "high": space.high.ravel().tolist()}
     else:

@@ -9,6 +9,7 @@ import math
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import vizdoom
@@ -64,7 +65,10 @@ class DoomMaze(Simulator):
         touches = np.array([game.step(action) for game, action in zip(self._games, actions, strict=True)])
         is_late = np.array([game.steps >= self._max_steps for game in self._games])
         return Outcome(
-            np.float32(touches - STEP_COST * (touches == 0)), touches != 0, is_late & (touches == 0), touches > 0
+            np.where(touches, touches, -STEP_COST).astype(np.float32),
+            touches != 0,
+            is_late & (touches == 0),
+            touches > 0,
         )
 
     def advice(self) -> np.ndarray:
@@ -131,7 +135,7 @@ class _Game:
         return FORWARD if abs(error) < 0.7 * TURN_DEGREES else LEFT if 0 < error < 150 else RIGHT
 
     def _look(self) -> None:
-        state = self.engine.get_state()
+        state: Any = self.engine.get_state()
         x, y, degrees = state.game_variables.tolist()
         self._place, self._facing = complex(x, y), cmath.rect(1, math.radians(degrees))
         room = (2 * int(-y // ROOM) + 1, 2 * int(x // ROOM) + 1)

@@ -58,11 +58,8 @@ def _carved(random: Random, rooms: int, batch: int) -> np.ndarray:
     side, index = 2 * rooms + 1, np.arange(batch)
     cells = np.arange(side * side).reshape(side, side)
     numbers = np.arange(rooms * rooms, dtype=np.uint8).reshape(rooms, rooms)
-    across, down = (
-        (cells[1::2, 2:-1:2], numbers[:, :-1], numbers[:, 1:]),
-        (cells[2:-1:2, 1::2], numbers[:-1], numbers[1:]),
-    )
-    walls, ones, others = (np.concatenate(pair, axis=None) for pair in zip(across, down, strict=True))
+    walls = np.append(cells[1::2, 2:-1:2], cells[2:-1:2, 1::2])
+    ones, others = np.append(numbers[:, :-1], numbers[:-1]), np.append(numbers[:, 1:], numbers[1:])
     is_open, parts = np.zeros((batch, side * side), bool), np.tile(numbers.ravel(), (batch, 1))
     is_open[:, cells[1::2, 1::2]] = True
     for wall in np.argsort(random.random((len(walls), batch)), axis=0):

@@ -198,7 +198,9 @@ def _typed_over(command: Learn, base: Settings) -> Settings:
 
 
 def _with(command: Any, settings: Settings) -> Any:
-    return replace(command, **{name: value for name, value in settings if name not in ("task", "steps")})
+    return replace(
+        command, json=False, resume=False, **{name: value for name, value in settings if name not in ("task", "steps")}
+    )
 
 
 def _parsed(default: Any) -> Any:

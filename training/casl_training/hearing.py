@@ -41,7 +41,7 @@ class LogMel(nn.Module):
             spectrum = frames @ self.basis
         else:
             spectrum = torch.view_as_real(torch.fft.rfft(frames.mul_(self.window))).flatten(3)
-        return (torch.log((spectrum * spectrum) @ self.bands + POWER_FLOOR) * 0.25).permute(0, 2, 3, 1)
+        return (torch.log(spectrum.mul_(spectrum) @ self.bands + POWER_FLOOR) * 0.25).permute(0, 2, 3, 1)
 
 
 class StretchedCepstra(nn.Module):

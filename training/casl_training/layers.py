@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -140,6 +142,63 @@ class Residual(nn.Sequential):
         return input + super().forward(input)
 
 
+class Patterns(Convolution):
+    """Each 3x3 filter's strongest response, anywhere in the picture."""
+
+    taps: Tensor  # [the filter's place and a place, tap]: 1 if that tap lies there
+    places: Tensor  # [the filter's place, tap]: where that tap lies, or one past the last place if it is outside
+
+    def __init__(self, shape: torch.Size, channels: int, patterns: int) -> None:
+        super().__init__(channels, patterns)
+        count = shape[0] * shape[1]
+        numbered = functional.pad(torch.arange(count).reshape(shape[:2]), (1, 1, 1, 1), value=count)
+        places = numbered.unfold(0, 3, 1).unfold(1, 3, 1).reshape(count, 9)
+        self.register_buffer(
+            "taps", (places[:, None] == torch.arange(count)[:, None]).flatten(0, 1).float(), persistent=False
+        )
+        self.register_buffer("places", places, persistent=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cpu and input.requires_grad and input.dtype == self.weight.dtype:
+            return _SparsePatterns.apply(self, input, self.weight, self.bias)
+        return self.plainly(input)[0]
+
+    def plainly(self, picture: Tensor) -> tuple[Tensor, Tensor]:
+        """-> the responses, and their places"""
+        responses = nn.Conv2d.forward(self, picture.permute(0, 3, 1, 2))
+        strongest, places = functional.max_pool2d_with_indices(responses, picture.shape[1:3])
+        return strongest.flatten(1), places.flatten(1)
+
+
+class _SparsePatterns(torch.autograd.Function):
+    """Only one place of each filter has a gradient, so the backward pass is two sums of looked-up rows."""
+
+    @staticmethod
+    def forward(ctx: Any, layer: Patterns, picture: Tensor, weight: Tensor, _bias: Tensor) -> Tensor:
+        strongest, places = layer.plainly(picture)
+        ctx.layer = layer
+        ctx.save_for_backward(picture, weight, places)
+        return strongest
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        picture, weight, places = ctx.saved_tensors
+        (batch, filters), count, channels = places.shape, len(ctx.layer.places), picture.shape[3]
+        stamps = ctx.layer.taps @ weight.flatten(2).mT.contiguous()  # each filter at each place, as a whole picture
+        chosen = places + count * torch.arange(filters)
+        d_picture = _summed(stamps.view(filters * count, -1), chosen, gradient)
+        rows = functional.pad(picture.flatten(1, 2), (0, 0, 0, 1)).flatten(0, 1)
+        under = ctx.layer.places.T.index_select(1, places.T.flatten()).view(-1, batch) + (count + 1) * torch.arange(
+            batch
+        )
+        d_weight = _summed(rows, under, gradient.T.repeat(9, 1)).view(3, 3, filters, channels).permute(2, 3, 0, 1)
+        return None, d_picture.view(picture.shape), d_weight, gradient.sum(dim=0)
+
+
+def _summed(rows: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+    return functional.embedding_bag(chosen, rows, mode="sum", per_sample_weights=weights.contiguous())
+
+
 class WhereAndWhat(nn.Module):
     """Every patch in its place, and beside them the strongest response to each 3x3 pattern of patches, anywhere.
 
@@ -149,9 +208,7 @@ class WhereAndWhat(nn.Module):
 
     def __init__(self, shape: torch.Size, channels: int, patterns: int) -> None:
         super().__init__()
-        self.strongest = nn.Sequential(
-            Convolution(channels, patterns), Pool((shape[0], shape[1])), nn.Flatten(), nn.LayerNorm(patterns)
-        )
+        self.strongest = nn.Sequential(Patterns(shape, channels, patterns), nn.LayerNorm(patterns))
         nn.init.constant_(self.strongest[-1].get_parameter("weight"), 2.0)  # they are few beside the patches
 
     def forward(self, patches: Tensor) -> Tensor:

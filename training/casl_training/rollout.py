@@ -126,9 +126,11 @@ class _Team:
                 cut_short.append((np.stack([np.full_like(rows, t), rows]), last, states))
         # After the rollout's last action this step only gives a value. The next rollout takes it afresh.
         _, choice, head, *_ = self._step(self._raw, self.state, self._reset)
-        columns = (torch.from_numpy(np.stack(each)).to(action.device) for each in (resets, outcomes, advice))
+        reset, outcome_table, advised = (
+            torch.from_numpy(np.stack(each)).to(action.device) for each in (resets, outcomes, advice)
+        )
         played = Choice(*_stacked([*choices, choice])), Heads(*_stacked([*heads, head]))
-        self.experience = self._experience(first_option, *played, *columns, cut_short)  # type: ignore[call-arg]
+        self.experience = self._experience(first_option, *played, reset, outcome_table, advised, cut_short)
 
     def _experience(
         self,

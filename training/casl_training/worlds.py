@@ -16,7 +16,8 @@ import threadpoolctl
 
 from casl_runtime.contract import Interface
 from casl_runtime.process import keep_freed_memory
-from casl_runtime.sim.base import Observation, Outcome, Simulator, as_inputs
+from casl_runtime.sim.base import Observation, Outcome, Simulator
+from casl_runtime.sound import to_float
 from casl_training.children import Child, SharedArray
 
 PATIENCE_S = 120.0  # for one step of a worker, or for its start
@@ -126,5 +127,8 @@ def _board(interface: Interface, count: int) -> Board:
 
 
 def _write(arrays: Observation, rows: np.ndarray | slice, observation: Observation) -> None:
-    for name, array in as_inputs(observation).items():
-        arrays[name][rows] = array
+    for name, array in observation.items():
+        if array.dtype == np.int16 and isinstance(rows, slice):
+            to_float(array, out=arrays[name][rows])
+        else:
+            arrays[name][rows] = to_float(array) if array.dtype == np.int16 else array

@@ -62,7 +62,7 @@ class Cameras:
             shadows=cv2.merge([shadows] * 3),
             blur=random.choice([0, 0, 0.5, 0.8]),
             grain=random.uniform(0, 0.25) ** 2 * 2,
-            quality=random.integers(55, 96) * (random.random() < 0.2),
+            quality=int(random.integers(55, 96)) * (random.random() < 0.2),
             drop_chance=random.choice([0, 0.03, 0.15]),
         )
         self._is_new[row] = True
@@ -109,6 +109,6 @@ def _developed(frame: np.ndarray, look: Look, grain_row: int) -> np.ndarray:
         frame = cv2.GaussianBlur(frame, (3, 3), look.blur)
     frame = cv2.addWeighted(frame, 1, _GRAIN[grain_row : grain_row + CAMERA.height], look.grain, -128 * look.grain)
     if look.quality:
-        _, packed = cv2.imencode(".jpg", frame[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, int(look.quality)))
+        _, packed = cv2.imencode(".jpg", frame[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, look.quality))
         return cv2.imdecode(packed, cv2.IMREAD_COLOR)[..., ::-1]  # type: ignore[index]
     return frame

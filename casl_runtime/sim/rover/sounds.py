@@ -77,7 +77,7 @@ def _clatter(random: Random) -> Events:
     """Knocks, clinks or, when dense, applause."""
     rings = random.random() < 0.4
     for start in random.integers(LOOP, size=random.choice([3, 10, 10 if rings else 60])):
-        samples = random.integers(200, 3000 if rings else 1200)
+        samples = int(random.integers(200, 3000 if rings else 1200))
         strike = _noise(random, samples)
         if rings:
             strike = 0.2 * strike + np.sin(np.outer(random.uniform(0.1, 2.5, 3).astype("f"), _RAMP[:samples])).sum(
@@ -88,9 +88,9 @@ def _clatter(random: Random) -> Events:
 
 def _voice(random: Random) -> Events:
     """Syllables: a gliding pitch, under formants."""
-    pitch, start = 85 * 5 ** random.random(), random.integers(4000)
+    pitch, start = 85 * 5 ** random.random(), int(random.integers(4000))
     while start < LOOP:
-        samples, harmonics = random.integers(1200, 9000), pitch * np.arange(1, 5000 // pitch)[:, None]
+        samples, harmonics = int(random.integers(1200, 9000)), pitch * np.arange(1, 5000 // pitch)[:, None]
         formants = random.uniform((300, 850, 2200), (900, 2300, 3400))
         partials = (random.uniform((0.6, 0.15, 0.05), (1, 0.7, 0.3)) / (1 + ((harmonics - formants) / 130) ** 2)).sum(
             axis=1
@@ -100,7 +100,7 @@ def _voice(random: Random) -> Events:
         )
         yield start, wave * _envelope(samples, 0.03)
         yield start + samples, random.uniform(0, 0.25) * _noise(random, 900) * _envelope(900, 0.02)
-        start += samples + random.integers(6000)
+        start += samples + int(random.integers(6000))
 
 
 def _music(random: Random) -> Events:
@@ -110,7 +110,7 @@ def _music(random: Random) -> Events:
         partials = random.uniform(0.3, 1, 10) * np.arange(1, 11) ** random.uniform(-3.5, -0.5)
         loudness, fading, start = random.uniform(0.7, 1) / np.linalg.norm(partials), random.choice([0, 0, 2]), 0
         while start < LOOP:
-            samples, pitch = random.integers(2000, 20_000), root * 2 ** (octave + random.integers(-4, 9) / 12)
+            samples, pitch = int(random.integers(2000, 20_000)), root * 2 ** (octave + random.integers(-4, 9) / 12)
             wave = _note(random, pitch * (1 + _vibrato(random, samples, 0.008)), loudness * partials)
             yield start, wave * _envelope(samples, 0.04) * np.exp(-fading * (octave > 2) / samples * _RAMP[:samples])
             start += samples - 600
@@ -119,13 +119,12 @@ def _music(random: Random) -> Events:
 def _birds(random: Random) -> Events:
     """Chirps and trills, which are too short and sweep too far."""
     for start in random.integers(LOOP - 20_000, size=random.integers(1, 5)):
-        samples, pitch = random.integers(400, 2000), random.uniform(1800, 5500)
+        samples, pitch = int(random.integers(400, 2000)), random.uniform(1800, 5500)
         sweep = pitch * _curve(random.permutation([0.78, 1, 1.25]) + random.normal(0, 0.05, 3), samples)
         chirp = _note(random, sweep, np.array([1, 0.1])) * _envelope(samples, 0.01)
         if random.random() < 0.15:  # a slide
-            slide = np.geomspace(
-                *random.permutation([random.uniform(600, 1700), random.uniform(3200, 4500)]), 4 * samples
-            )
+            ends = random.permutation([random.uniform(600, 1700), random.uniform(3200, 4500)])
+            slide = np.geomspace(ends[0], ends[1], 4 * samples)
             yield start, _note(random, slide, np.ones(1)) * _envelope(len(slide), 0.02)
             continue
         for repeat in range(random.integers(1, 7)):
@@ -136,7 +135,7 @@ def _beeps(random: Random) -> Events:
     """Pure tones that are too short, or at the wrong pitch."""
     for start in np.arange(random.integers(1, 4)) * 20_000 + random.integers(20_000):
         band = random.choice([(200, 760), (200, 760), (1620, 1760), (3500, 6500), (900, 3000)])
-        samples = random.integers(300, 1300) if band[0] == 900 else random.integers(1500, 18_000)
+        samples = int(random.integers(300, 1300)) if band[0] == 900 else int(random.integers(1500, 18_000))
         yield start, _note(random, np.full(samples, random.uniform(*band)), np.ones(1)) * _envelope(samples, 0.01)
 
 

@@ -15,7 +15,7 @@ MAX_STEPS, PRACTICE_STEPS, STILL_STEPS = 400, 180, 5
 REACH_M, CRASH_M, FIDGET_M = 1.15, 0.2, 0.15
 NEAR_PIXELS = 28  # the driver stops when a marker looks this large, since one eye cannot tell its distance
 HELD_SHARE = 0.45  # of practice episodes, in which the wheels do nothing and the markers are held before the camera
-# Of practice whistles. With an even share, nothing about either colour is worth learning until both it and its pitch are.
+# Of practice whistles. With an even share, neither the colours nor the pitches are of use until both are learned.
 RED_SHARE = 0.68
 NOBODY = -1  # the target before the first whistle. Then it is 0 for red, or 1 for blue
 
@@ -124,7 +124,7 @@ class Rover(Wheeled):
         self.things[row] = ranges * np.exp(1j * bearings)
 
     def _wave_held_markers(self) -> None:
-        for row in np.flatnonzero(self._is_held):
+        for row in np.flatnonzero(self._is_held).tolist():
             self.things[row, :2] *= np.exp(1j * self._sway[row])
             if self.random.random() < 0.04:  # a cut, to another view and other places
                 self._scatter(row)
@@ -132,13 +132,10 @@ class Rover(Wheeled):
 
     def _whistle(self) -> None:
         self._microphones.pass_time(self.random)
-        for row in np.flatnonzero((self.steps >= self._next_whistle) & (self._whistles_left > 0)):
+        for row in np.flatnonzero((self.steps >= self._next_whistle) & (self._whistles_left > 0)).tolist():
+            colour = int(self.random.random() > (RED_SHARE if self.practice else 0.5))
             is_free = self.target[row] == NOBODY or self._is_held[row]
-            self._microphones.whistle(
-                self.random,
-                row,
-                int(self.random.random() > (RED_SHARE if self.practice else 0.5)) if is_free else 1 - self.target[row],
-            )
+            self._microphones.whistle(self.random, row, colour if is_free else 1 - self.target[row])
             self._whistles_left[row] -= 1
             self._next_whistle[row] += self.random.integers(
                 22, 70 if not self._is_held[row] or self.random.random() < 0.2 else 30
