@@ -5,8 +5,11 @@ import importlib.util
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -17,6 +20,8 @@ import onnxruntime
 from casl_runtime.policy import OUTPUTS, PolicyFile
 
 RATE_HZ = 16_000
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for their bags and their cluster
 
 
 def arguments(description: str, **defaults: float | str) -> argparse.Namespace:
@@ -33,6 +38,17 @@ def report(as_json: bool, **figures: object) -> None:
         f"{platform.machine()}, {os.cpu_count()} cores, onnxruntime {onnxruntime.__version__}, OpenCV {cv2.__version__}"
     )
     print(json.dumps(figures | {"machine": machine}, indent=None if as_json else 2))
+
+
+def median_seconds(function: Callable[[], object], budget_s: float = 0.25) -> float:
+    """Over at least three calls, after one that is not timed."""
+    function()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < budget_s:
+        began = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
 
 
 def install(module: str) -> None:

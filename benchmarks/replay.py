@@ -1,6 +1,7 @@
 """Replay of a 640x480, 30 Hz bag with audio, beside a rosbags loop that deserialises and decodes every message.
 
 The plain loop runs no policy: it only gets each frame to the policy's size, and each sample to a float.
+--plain BAG runs only that loop.
 """
 
 import multiprocessing
@@ -98,7 +99,9 @@ def best_of(rounds, loop, path):
 
 
 def main():
-    arguments = common.arguments(__doc__, seconds=60, rounds=2)
+    arguments = common.arguments(__doc__, seconds=60, rounds=2, plain="")
+    if arguments.plain:
+        return plain(Path(arguments.plain))
     figures, ratios = {}, {}
     cases = [(container, packing, 1) for packing in ("raw", "jpeg") for container in ("mcap", "sqlite3", "ros1")]
     for container, packing, times in [*cases, ("mcap", "jpeg", 10)]:

@@ -23,8 +23,6 @@ from casl_runtime.process import keep_freed_memory
 
 PROFILE = str(Path(__file__).parents[1] / "launch" / "fastdds.xml")
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
-SIZES = ((640, 480), (1280, 720))
-FPS = 30
 # name: the node, and whether it and the driver are given launch/fastdds.xml
 CASES = {
     "casl": ("casl", True),
@@ -82,7 +80,7 @@ def plain():
         rclpy.spin(node)
 
 
-def driver(kind, width, height, seconds, pid):
+def driver(kind, width, height, fps, seconds, pid):
     """The camera, the microphone and the base. Prints what it measured of the node with this process id."""
     import rclpy
     from diagnostic_msgs.msg import DiagnosticArray
@@ -103,9 +101,8 @@ def driver(kind, width, height, seconds, pid):
         Image(width=width, height=height, step=3 * width, encoding="rgb8", data=array.array("B", pixels.tobytes()))
         for pixels in common.scenes(width, height, 7)
     ]
-    block = CompressedImage(
-        format="audio/pcm; type=int16; rate=16000; channels=1", data=array.array("B", common.noise(533).tobytes())
-    )
+    sound = array.array("B", common.noise(16_000 // fps).tobytes())
+    block = CompressedImage(format="audio/pcm; type=int16; rate=16000; channels=1", data=sound)
     sent, commands, answers = {}, [], {}
 
     def key(header):
@@ -134,25 +131,25 @@ def driver(kind, width, height, seconds, pid):
             sent[key(frame.header)] = time.perf_counter()
             camera.publish(frame)
             for half in ("sound", "frame"):
-                due_ns += 10**9 // FPS // 2
+                due_ns += 10**9 // fps // 2
                 while time.monotonic_ns() < due_ns:
                     loop.once(until_ns=due_ns)
                 if half == "sound":
                     microphone.publish(block)
 
     for _ in range(60):
-        play(FPS // 2)
-        if len(commands) > FPS:
+        play(fps // 2)
+        if len(commands) > fps:
             break
         if kind == "casl" and enable.service_is_ready():
             enable.call_async(SetBool.Request(data=True))
     processes = [psutil.Process(int(each)) for each in pid.split(",")]
     sent.clear()
     began, cpu = time.monotonic(), sum(sum(process.cpu_times()[:2]) for process in processes)
-    play(round(seconds * FPS))
+    play(round(seconds * fps))
     cpu = (sum(sum(process.cpu_times()[:2]) for process in processes) - cpu) / (time.monotonic() - began)
     measured = dict(sent)
-    play(FPS // 2)
+    play(fps // 2)
     if kind == "casl":
         arrivals = dict(commands)
         answers = {frame: arrivals[stamp_ns] for frame, stamp_ns in decided.items() if stamp_ns in arrivals}
@@ -169,7 +166,7 @@ def environment(has_profile):
     return plain | {"ROS_DOMAIN_ID": "29"} | (dict.fromkeys(PROFILE_VARIABLES, PROFILE) if has_profile else {})
 
 
-def measure(case, size, seconds, policy):
+def measure(case, size, fps, seconds, policy):
     kind, has_profile = CASES[case]
     commands = [[sys.executable, __file__, kind]]
     if kind == "casl":  # the two processes that the launch file starts, with the CPU of both counted
@@ -185,7 +182,7 @@ def measure(case, size, seconds, policy):
         env |= dict.fromkeys(PROFILE_VARIABLES, str(empty))
     nodes = [subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) for command in commands]
     try:
-        request = json.dumps([kind, *size, seconds, ",".join(str(node.pid) for node in nodes)])
+        request = json.dumps([kind, *size, fps, seconds, ",".join(str(node.pid) for node in nodes)])
         done = subprocess.run(
             [sys.executable, __file__, "driver", request],
             env=environment(has_profile),
@@ -200,7 +197,7 @@ def measure(case, size, seconds, policy):
 
 
 def main():
-    arguments = common.arguments(__doc__, seconds=15.0, rounds=1, only="")
+    arguments = common.arguments(__doc__, seconds=15.0, rounds=1, only="", sizes="640x480,1280x720", fps=30)
     if not os.environ.get("CASL_ISOLATED"):
         if any(arguments.only in case for case in CASES if "plain" in case):
             common.install("librosa")
@@ -209,11 +206,11 @@ def main():
         os.execvpe(command[0], command, os.environ | {"CASL_ISOLATED": "1"})
     figures, ratios, others = {}, {}, {}
     with tempfile.TemporaryDirectory() as folder:
-        policy = common.policy_at(FPS, Path(folder))
-        for size in SIZES:
-            label, runs = "{}x{}".format(*size), {case: [] for case in CASES if arguments.only in case}
+        policy = common.policy_at(arguments.fps, Path(folder))
+        for label in arguments.sizes.split(","):
+            size, runs = list(map(int, label.split("x"))), {case: [] for case in CASES if arguments.only in case}
             for case in [*runs] * arguments.rounds:
-                runs[case].append(measure(case, size, arguments.seconds, policy))
+                runs[case].append(measure(case, size, arguments.fps, arguments.seconds, policy))
             results = figures[label] = {}
             for case, parts in runs.items():
                 latencies = [latency for part in parts for latency in part["latencies"]]

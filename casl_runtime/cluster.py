@@ -5,8 +5,9 @@ from __future__ import annotations
 import importlib.util
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, TypeVar
 
 from casl_runtime.contract import explain
@@ -26,14 +27,15 @@ def joined(address: str) -> Iterator[Any]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
-    try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError) as error:
-        raise CaslError(f"no Ray cluster answers at {address} ({explain(error)})") from error
-    try:
-        yield ray
-    finally:
-        ray.shutdown()
+    with redirect_stdout(sys.stderr):  # Ray prints its workers' news, and standard output is for the result
+        try:
+            ray.init(address, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError) as error:
+            raise CaslError(f"the Ray cluster at {address} cannot be joined ({explain(error)})") from error
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
 
 
 def spread(

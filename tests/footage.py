@@ -87,10 +87,10 @@ def entries(messages, seconds=2, packing=None, stamp_offset_ns=0):
     return sorted(found, key=lambda entry: entry[0])
 
 
-def write_bag(path, kind, make_entries=entries, **options):
+def write_bag(path, kind, make_entries=entries, messages=None, **options):
     """`kind` is ros1, sqlite3 or mcap, and then perhaps a dash and a compression."""
     container, _, compression = kind.partition("-")
-    messages = Messages(is_ros1=container == "ros1")
+    messages = messages or Messages(is_ros1=container == "ros1")
     if messages.is_ros1:
         writer = rosbag1.Writer(path := path.with_suffix(".bag"))
         writer.chunk_threshold = 100_000

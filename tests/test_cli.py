@@ -25,7 +25,9 @@ def loaded_by(code):
 def test_the_runtime_imports_neither_torch_nor_ros():
     forbidden = re.compile(r"^\s*(import|from) (torch|rclpy|casl_training|casl_ros)\b", re.MULTILINE)
     assert [path for path in (ROOT / "casl_runtime").rglob("*.py") if forbidden.search(path.read_text())] == []
-    assert not {"torch", "rclpy"} & loaded_by("import casl_runtime.api, casl_runtime.commands, casl_runtime.doctor")
+    assert not {"torch", "rclpy", "ray"} & loaded_by(
+        "import casl_runtime.api, casl_runtime.commands, casl_runtime.doctor"
+    )
 
 
 @pytest.mark.parametrize("package", ["casl_runtime", "casl_training"])
@@ -33,6 +35,10 @@ def test_help_loads_nothing_heavy(package):
     loaded = loaded_by(f"sys.argv[1:] = ['--help']; from {package}.cli import main; main()")
     assert "tyro" in loaded
     assert not {"torch", "onnxruntime", "cv2"} & loaded
+
+
+def test_training_loads_no_ray_without_the_flag():
+    assert "ray" not in loaded_by("import casl_training.cli, casl_training.sweep, casl_runtime.fleet")
 
 
 def test_a_run_writes_what_was_asked_and_a_seed_repeats_it(tmp_path):

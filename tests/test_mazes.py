@@ -38,7 +38,7 @@ def test_the_thousand_held_out_mazes_are_fixed_all_played_and_never_practised_on
     assert len(tested) == 1000
     assert tested == keys(sim.make("goal-search", 1000, seed=2))
     assert goal_search.held_out()[4].goals == ((3, 1), (1, 12))
-    practice._skill[:] = 4  # the smallest tested size, of which there are few enough to meet again
+    practice.curriculum.skill[:] = 4  # the smallest tested size, of which there are few enough to meet again
     practice.restart(np.arange(3000))
     assert set(practice.size) == {5, 7}
     assert not tested & keys(practice)
@@ -101,9 +101,9 @@ def test_doom_shows_and_sounds_its_torch_and_its_driver_finds_the_tower(tmp_path
     pytest.importorskip("vizdoom")
     monkeypatch.chdir(tmp_path)
     with closing(sim.make("doom-maze", practice=True)) as world:
-        assert not {m.is_open.tobytes() for m in world.mazes} & {
-            m.is_open.tobytes() for m in mazes.held_out(4, 50, True)
-        }
+        practised, tested = ({m.is_open.tobytes() for m in each} for each in (world.mazes, mazes.held_out(4, 50, True)))
+        assert not practised & tested
+        world.curriculum.skill[:] = 8
         for _ in range(3):
             (game,), seen = world._games, world.observe()
             colour = game._maze.goals.index(game._right)

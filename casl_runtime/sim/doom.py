@@ -28,7 +28,7 @@ CAMERA = ImageSensor(width=64, height=48, channels=3)
 MICROPHONE = AudioSensor(rate_hz=doom_map.RATE_HZ, samples=doom_map.RATE_HZ * TICS // TICS_PER_S)
 TURN_DEGREES = 30
 BUTTONS = ([1, 0], [0, -TURN_DEGREES / TICS], [0, TURN_DEGREES / TICS])
-HELD_OUT, PRACTICE_MAZES, STEPS_PER_ROOM = 50, 60, 32  # those for practice are for each world
+HELD_OUT, PRACTICE_MAZES, STEPS_PER_ROOM = 50, 30, 32  # those for practice are of each size, for each world
 TOUCH, STEP_COST = 56, 0.001
 
 Cell = tuple[int, int]
@@ -42,19 +42,26 @@ class DoomMaze(Simulator):
         super().__init__(worlds, seed, practice)
         if not ctypes.util.find_library("openal"):
             raise CaslError("Doom has no sound without OpenAL; on Debian or Ubuntu, run: sudo apt install libopenal1")
-        self.mazes, self._max_steps = mazes.held_out(rooms, HELD_OUT, in_dead_ends=True), STEPS_PER_ROOM * rooms**2
+        self.mazes, sizes = (
+            mazes.held_out(rooms, HELD_OUT, in_dead_ends=True),
+            range(2 if practice else rooms, rooms + 1),
+        )
         if practice:
-            tested, fresh = {maze.is_open.tobytes() for maze in self.mazes}, mazes.stream(self.random, rooms, True)
-            unseen = (maze for maze in fresh if maze.is_open.tobytes() not in tested)
-            self.mazes = list(itertools.islice(unseen, PRACTICE_MAZES * worlds))
+            tested, self.mazes = {maze.is_open.tobytes() for maze in self.mazes}, []
+            for size in sizes:
+                unseen = (
+                    maze for maze in mazes.stream(self.random, size, True) if maze.is_open.tobytes() not in tested
+                )
+                self.mazes += itertools.islice(unseen, PRACTICE_MAZES * worlds)
+        self.curriculum, self._of_a_size = mazes.Curriculum(worlds, len(sizes)), len(self.mazes) // len(sizes)
         self._folder = tempfile.TemporaryDirectory(prefix="casl-doom-")
         Path(self._folder.name, "mazes.wad").write_bytes(doom_map.wad(self.mazes))
         self._games = [_Game(Path(self._folder.name)) for _ in range(worlds)]
         self.restart(np.arange(worlds))
 
     def restart(self, rows: np.ndarray) -> None:
-        for row in rows:
-            index, colour = self.random.integers((len(self.mazes), 2)).tolist()
+        for row, size in zip(rows, self.curriculum.draw(self.random, rows), strict=True):
+            index, colour = (self.random.integers((self._of_a_size, 2)) + (size * self._of_a_size, 0)).tolist()
             self._games[row].begin(self.mazes[index], doom_map.map_name(index, colour), colour)
 
     def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
@@ -63,7 +70,8 @@ class DoomMaze(Simulator):
 
     def advance(self, actions: np.ndarray) -> Outcome:
         touches = np.array([game.step(action) for game, action in zip(self._games, actions, strict=True)])
-        is_late = np.array([game.steps >= self._max_steps for game in self._games])
+        is_late = np.array([game.steps_left <= 0 for game in self._games])
+        self.curriculum.judge(is_late | (touches != 0), touches > 0)
         return Outcome(
             np.where(touches, touches, -STEP_COST).astype(np.float32),
             touches != 0,
@@ -104,7 +112,7 @@ class _Game:
 
     def begin(self, maze: Maze, name: str, colour: int) -> None:
         self._maze, self._right, self._wrong = maze, maze.goals[colour], maze.goals[1 - colour]
-        self.steps, self._room, self._way = 0, maze.start, (2, 0)
+        self.steps_left, self._room, self._way = STEPS_PER_ROOM * (len(maze.is_open) // 2) ** 2, maze.start, (2, 0)
         self.engine.set_doom_map(name)
         if self.engine.is_running():
             self.engine.new_episode()
@@ -120,7 +128,7 @@ class _Game:
     def step(self, action: int) -> int:
         """1 for a touch of the right tower, -1 for the wrong one, and otherwise 0."""
         self.engine.make_action(BUTTONS[action], TICS)
-        self.steps += 1
+        self.steps_left -= 1
         self._look()
         return (abs(self._place - middle(self._right)) < TOUCH) - (abs(self._place - middle(self._wrong)) < TOUCH)
 

@@ -42,7 +42,8 @@ class GoalSearch(Simulator):
     def __init__(self, worlds: int, seed: int | np.random.Generator, practice: bool = False) -> None:
         super().__init__(worlds, seed, practice)
         self.board = np.zeros((worlds, SIDE * SIDE), np.uint8)
-        self.start, self.agent, self.heading, self.goal, self.steps, self.size, self._skill = np.zeros((7, worlds), int)
+        self.start, self.agent, self.heading, self.goal, self.steps, self.size = np.zeros((6, worlds), int)
+        self.curriculum = mazes.Curriculum(worlds, len(ROOMS))
         self.reseed(self.random)
         self.restart(np.arange(worlds))
 
@@ -52,9 +53,8 @@ class GoalSearch(Simulator):
         self._next_test = int(random.integers(HELD_OUT))
 
     def restart(self, rows: np.ndarray) -> None:
-        kinds, luck = self.random.integers(2, size=len(rows)), self.random.random(len(rows))
-        # The curriculum: a world's mazes grow while it wins more than two episodes in three.
-        for row, kind, size in zip(rows, kinds, (luck * (1 + self._skill[rows] // 3)).astype(int), strict=True):
+        kinds = self.random.integers(2, size=len(rows))
+        for row, kind, size in zip(rows, kinds, self.curriculum.draw(self.random, rows), strict=True):
             if self.practice:
                 maze = next(self._streams[size])
             else:
@@ -83,8 +83,7 @@ class GoalSearch(Simulator):
         touched, success = underfoot != FLOOR, underfoot == self.goal
         reward = np.where(touched, np.where(success, 1, -1), -self.step_cost).astype(np.float32)
         is_late = self.steps >= (self.practice_steps if self.practice else self.test_steps)
-        judged = touched | (is_late & (not self.repeats))
-        self._skill = (self._skill + judged * np.where(success, 1, -2)).clip(0, 3 * len(ROOMS) - 1)
+        self.curriculum.judge(touched | (is_late & (not self.repeats)), success)
         if self.repeats:
             self.agent[touched], self.heading[touched] = self.start[touched], 0
             return Outcome(reward, np.zeros_like(touched), is_late, np.zeros_like(touched))

@@ -25,6 +25,20 @@ class Maze(NamedTuple):
         return self.is_open.tobytes() + bytes(sorted(self.goals)[0] + sorted(self.goals)[1])
 
 
+class Curriculum:
+    """A world's mazes grow while it wins more than two episodes in three."""
+
+    def __init__(self, worlds: int, sizes: int) -> None:
+        self.skill, self._most = np.zeros(worlds, int), 3 * sizes - 1
+
+    def draw(self, random: np.random.Generator, rows: np.ndarray) -> np.ndarray:
+        """For each of those worlds, one of the sizes that it has reached, counting from 0."""
+        return (random.random(len(rows)) * (1 + self.skill[rows] // 3)).astype(int)
+
+    def judge(self, is_over: np.ndarray, success: np.ndarray) -> None:
+        self.skill = (self.skill + is_over * np.where(success, 1, -2)).clip(0, self._most)
+
+
 def stream(random: Random, rooms: int, in_dead_ends: bool = False, batch: int = 128) -> Iterator[Maze]:
     start, side, index = (1, rooms // 2 * 2 + 1), 2 * rooms + 1, np.arange(batch)
     while True:

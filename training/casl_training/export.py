@@ -50,7 +50,7 @@ class Graph(nn.Module):
 def export(network: Network, path: Path, origin: dict[str, Any], world: Simulator) -> float:
     """Write the policy, after checking it on steps of `world`. Returns the largest difference seen."""
     with replacing(path) as draft:
-        draft.write_bytes(_to_onnx(network, origin).SerializeToString())
+        draft.write_bytes(to_onnx(network, origin).SerializeToString())
         difference = disagreement(network, Policy(draft), world)
         if not difference <= TOLERANCE:
             raise CaslError(
@@ -97,7 +97,7 @@ def _largest(arrays: Iterable[np.ndarray | float]) -> float:
     return float(np.max([np.max(array) for array in arrays]))  # unlike max(), this keeps a NaN
 
 
-def _to_onnx(network: Network, origin: dict[str, Any]) -> onnx.ModelProto:
+def to_onnx(network: Network, origin: dict[str, Any]) -> onnx.ModelProto:
     graph, interface, state = Graph(network).eval(), network.interface, network.blank_state(1)
     example = (
         *(torch.from_numpy(sensor.blank()[None]) for sensor in interface.sensors),

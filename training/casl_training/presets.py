@@ -109,7 +109,8 @@ _GOAL_SEARCH: Changes = {
     "learner": {
         "worlds": 512,
         "rollout_steps": 24,
-        "learning_rate": 4e-3,
+        "epochs": 1,
+        "learning_rate": 6e-3,
         "trace_decay": 0.9,
         "entropy": 0.003,
     },
