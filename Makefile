@@ -10,7 +10,7 @@ test: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 2 --dist loadgroup
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

@@ -21,6 +21,26 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def is_live(item):
+    return bool({"ros", "microphone", "stream"} & set(item.fixturenames))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests in real time take turns on one worker. It is given them first, since they are the largest group."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("live" if is_live(item) else item.path.stem))
+
+
+def pytest_runtest_setup(item):
+    if "PYTEST_XDIST_WORKER" in os.environ and not is_live(item):  # which must never wait for a core
+        os.setpriority(os.PRIO_PROCESS, 0, 19)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """With CASL_REQUIRE_ALL set, as in CI, a test that lacks rclpy, a device or a browser fails and does not skip."""

@@ -138,7 +138,7 @@ def test_the_baselines_by_hand(tmp_path):
     )
 
 
-def test_continuous_commands_are_learned_from_bags_and_drive_a_base(tmp_path, monkeypatch, request):
+def test_continuous_commands_are_learned_from_bags_and_drive_a_base(ros, tmp_path, monkeypatch):
     bags = [teleoperated(tmp_path / f"bag{index}", seconds=4) for index in range(3)]
     described(tmp_path, SENSORS.replace("/camera", "{width: 16, height: 16}").replace("channels: 2", "rate_hz: 8000"))
     small = ("--steps", 6000, "--learner.worlds", 8, "--learner.rollout-steps", 8, "--learner.learning-rate", 0.004)
@@ -151,7 +151,6 @@ def test_continuous_commands_are_learned_from_bags_and_drive_a_base(tmp_path, mo
     assert held_out["loss_from_muting"]["camera"] > 0.2
     assert max(point.mean_return for point in Checkpoint.read(tmp_path / "run").progress.curve) == held_out["score"]
 
-    request.getfixturevalue("ros")
     from robot import Rig
 
     with Rig(tmp_path / "run", tmp_path) as rig:

@@ -255,3 +255,11 @@ def test_a_pause_of_years_is_skipped(policy, tmp_path):
             )
 
     assert 10 <= len(list(Replay(policy, footage.write_bag(tmp_path / "bag", "mcap", entries), muted=["camera"]))) <= 25
+
+
+def test_a_video_whose_tags_are_not_utf_8_replays(policy, tmp_path):
+    video = footage.write_video(tmp_path / "v.mkv")
+    steps, content = len(list(Replay(policy, video))), video.read_bytes()
+    assert b"Lavf" in content
+    video.write_bytes(content.replace(b"Lavf", "Café".encode("latin-1")))
+    assert len(list(Replay(policy, video))) == steps > 0

@@ -61,7 +61,8 @@ class DoomMaze(Simulator):
 
     def restart(self, rows: np.ndarray) -> None:
         for row, size in zip(rows, self.curriculum.draw(self.random, rows), strict=True):
-            index, colour = (self.random.integers((self._of_a_size, 2)) + (size * self._of_a_size, 0)).tolist()
+            index, colour = self.random.integers((self._of_a_size, 2)).tolist()
+            index += int(size) * self._of_a_size
             self._games[row].begin(self.mazes[index], doom_map.map_name(index, colour), colour)
 
     def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:

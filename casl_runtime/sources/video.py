@@ -19,6 +19,8 @@ from casl_runtime.readings import Reading
 from casl_runtime.sound import Sound, from_av
 
 START_NS = 1_000_000_000 * SECOND  # a video has no date, and to ROS a time of zero means none
+# Python 3.10 gets no later PyAV than 17, and those before 19 refuse a file whose tags are not UTF-8 unless told not to.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Video:
@@ -44,7 +46,7 @@ class Video:
         with self._open() as container:
             counts = dict.fromkeys(self._pictures + self._sounds, 0)
             for packet in container.demux(*(container.streams[index] for index in counts)):
-                counts[packet.stream.index] += packet.size > 0
+                counts[packet.stream_index] += packet.size > 0
         topics = [stream | {"messages": count} for stream, count in zip(self._streams, counts.values(), strict=True)]
         return {
             "format": "video",
@@ -66,7 +68,7 @@ class Video:
     def _open(self) -> av.container.InputContainer:
         try:
             # A playlist can name addresses, which a replay must not fetch.
-            return av.open(f"file:{self.path}", options={"protocol_whitelist": "file"}, metadata_errors="replace")
+            return av.open(f"file:{self.path}", "r", options={"protocol_whitelist": "file"}, **_ANY_TAGS)
         except av.FFmpegError as error:
             raise CaslError(f"{self.path} is neither a bag nor a video that can be read ({error.strerror})") from error
 

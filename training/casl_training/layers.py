@@ -181,7 +181,7 @@ class _SparsePatterns(torch.autograd.Function):
         return strongest
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         picture, weight, places = ctx.saved_tensors
         (batch, filters), count, channels = places.shape, len(ctx.layer.places), picture.shape[3]
         stamps = ctx.layer.taps @ weight.flatten(2).mT.contiguous()  # each filter at each place, as a whole picture

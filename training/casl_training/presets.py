@@ -115,7 +115,10 @@ _GOAL_SEARCH: Changes = {
         "entropy": 0.003,
     },
 }
-_DOOM: Changes = {"network": {"memory": "map", "memory_width": 128, "map": {"cell_m": 4.0, "controller": True}}}
+_DOOM: Changes = {
+    "steps": 250_000,
+    "network": {"memory": "map", "memory_width": 128, "map": {"cell_m": 4.0, "controller": True}},
+}
 _OWN: Changes = {
     "network": _SCENE,
     "learner": {"worlds": 32, "rollout_steps": 32, "learning_rate": 3e-3, "trace_decay": 0.9, "entropy": 0.003},
@@ -135,7 +138,7 @@ def defaults(task: str) -> Settings:
     elif ":" in task:
         groups = [_OWN]
     elif task.startswith("rover") or task == IMITATE:
-        groups = [_GUIDED]
+        groups = [_GUIDED, {"steps": 4_000_000}]
     elif task in DOOM_SIZES:
         groups = [_GUIDED, _DOOM]
     elif task.startswith("goal-search"):
