@@ -1,6 +1,6 @@
 """A task of one's own: casl-train examples.beacon:Beacon --steps 60000
 
-A cart on a rail hears a low or a high note, once, and must then go to the left or the right end.
+A cart on a rail hears a low or a high note as it starts, and must then go to the left or the right end.
 """
 
 from typing import Any
@@ -26,12 +26,12 @@ class Beacon(gymnasium.Env):
 
     def step(self, action: np.ndarray) -> tuple[dict, float, bool, bool, dict]:
         self.speed += 0.5 * (action.item() - self.speed)
-        self.place, self.steps = np.clip(self.place + 0.3 * self.speed, -1, 1), self.steps + 1
-        reward = self.side * self.place if abs(self.place) == 1 else 0.0
-        return self.observe(), reward, bool(reward), self.steps >= 30, {"is_success": reward > 0}
+        before, self.place, self.steps = self.place, np.clip(self.place + 0.3 * self.speed, -1, 1), self.steps + 1
+        reward, info = self.side * (self.place - before), {"is_success": self.place == self.side}
+        return self.observe(), reward, abs(self.place) == 1, self.steps >= 30, info
 
     def observe(self) -> dict:
         picture = np.zeros((8, 32, 3), np.uint8)
         picture[:, round(15.5 + 15 * self.place)] = 255
-        note = np.sin(2 * np.pi * (1000 + 500 * self.side) * np.arange(800)[:, None] / 8000) * (self.steps == 0)
+        note = np.sin(2 * np.pi * (1000 + 500 * self.side) * np.arange(800)[:, None] / 8000) * (self.steps < 3)
         return {"camera": picture, "microphone": note.astype(np.float32), "speed": np.float32([self.speed])}

@@ -59,18 +59,18 @@ class Messages:
         return (self.store.serialize_ros1 if self.is_ros1 else self.store.serialize_cdr)(message, message.__msgtype__)
 
 
-def frames(seconds, size=(96, 128)):
-    return (picture(BRIGHT if index // 12 % 2 else DARK, index, size) for index in range(seconds * FPS))
+def frames(seconds, size=(96, 128), spell=12):
+    return (picture(BRIGHT if index // spell % 2 else DARK, index, size) for index in range(seconds * FPS))
 
 
 def sound(seconds):
     return (tone(440, seconds, RATE_HZ, 2) * np.linspace(0.2, 1, seconds * RATE_HZ)[:, None]).astype(np.int16)
 
 
-def entries(messages, seconds=2, packing=None, stamp_offset_ns=0):
+def entries(messages, seconds=2, packing=None, stamp_offset_ns=0, spell=12):
     """(log time, topic, message). Each arrives a little after it was captured."""
     found = [(T0 + 30 * MS, "/audio/audio_info", messages.make("AudioInfo", 2, RATE_HZ, "S16LE", 0, "wave"))]
-    for index, pixels in enumerate(frames(seconds)):
+    for index, pixels in enumerate(frames(seconds, spell=spell)):
         time_ns = T0 + index * SECOND // FPS
         found.append(
             (time_ns + (4 + index % 3) * MS, "/camera", messages.image(time_ns + stamp_offset_ns, pixels, packing))

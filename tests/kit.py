@@ -110,9 +110,12 @@ def pitch(samples, rate_hz=16_000):
 def mp3(samples, rate_hz):
     codec = av.CodecContext.create("libmp3lame", "w")
     codec.sample_rate, codec.layout, codec.format = rate_hz, ("mono", "stereo")[samples.shape[1] - 1], "s16p"
-    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples.T), "s16p", codec.layout.name)
-    frame.sample_rate = rate_hz
-    return b"".join(bytes(packet) for packet in [*codec.encode(frame), *codec.encode(None)])
+    packets = []
+    for start in range(0, len(samples), rate_hz):
+        frame = av.AudioFrame.from_ndarray(samples[start : start + rate_hz].T.copy(), "s16p", codec.layout.name)
+        frame.sample_rate = rate_hz
+        packets += codec.encode(frame)
+    return b"".join(map(bytes, packets + codec.encode(None)))
 
 
 def picture(level, seed, size=(96, 128)):

@@ -25,13 +25,13 @@ def described(tmp_path, text=SENSORS + ACTIONS):
     return robot.read(tmp_path / "robot.yaml")
 
 
-def teleoperated(path, kind="mcap", presses=None, is_stamped=False, seconds=2, **options):
+def teleoperated(path, kind="mcap", presses=None, is_stamped=False, seconds=2, spell=12):
     """By default, the driver goes while the footage is bright."""
 
     def entries(messages):
-        found = footage.entries(messages, seconds=seconds, **options)
+        found = footage.entries(messages, seconds=seconds, spell=spell)
         frames = range(seconds * footage.FPS)
-        for time_ms, (forward, turn) in presses or [(40 * k + 10, GO if k // 12 % 2 else (0, 0)) for k in frames]:
+        for time_ms, (forward, turn) in presses or [(40 * k + 10, GO if k // spell % 2 else (0, 0)) for k in frames]:
             command = messages.make(
                 "Twist", messages.make("Vector3", forward, 0, 0), messages.make("Vector3", 0, 0, turn)
             )
@@ -139,7 +139,7 @@ def test_the_baselines_by_hand(tmp_path):
 
 
 def test_continuous_commands_are_learned_from_bags_and_drive_a_base(ros, tmp_path, monkeypatch):
-    bags = [teleoperated(tmp_path / f"bag{index}", seconds=4) for index in range(3)]
+    bags = [teleoperated(tmp_path / f"bag{spell}", seconds=6, spell=spell) for spell in (15, 25, 30, 37)]
     described(tmp_path, SENSORS.replace("/camera", "{width: 16, height: 16}").replace("channels: 2", "rate_hz: 8000"))
     small = ("--steps", 6000, "--learner.worlds", 8, "--learner.rollout-steps", 8, "--learner.learning-rate", 0.004)
     result = train(

@@ -257,6 +257,8 @@ def test_muon_keeps_the_directions_and_evens_out_the_sizes(shape):
     assert_close(turned - turned.diag().diag(), 0, 1e-3)
     assert 0.6 < turned.diag().min() < turned.diag().max() < 1.25
     assert not evened(torch.zeros(shape)).any()
+    for power in range(-30, 0):  # the momentum of a layer whose input has died passes through all of these
+        assert evened(10.0**power * left @ right).abs().max() < 1.25
 
 
 def test_a2oc_by_hand():

@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_example_is_learned_exported_and_verified(tmp_path):
     shutil.copy(ROOT / "examples/beacon.py", tmp_path)
-    small = ("--steps", 60_000, "--machine.workers", 0, "--learner.rollout-steps", 16)
+    small = ("--steps", 25_000, "--machine.workers", 0, "--learner.rollout-steps", 16, "--learner.worlds", 16)
     kit.command("casl-train", "beacon:Beacon", "--out", "run", *small, cwd=tmp_path)
     outputs = ("--trace", "t.csv", "--record", "bag", "--choice", "greedy")
     result = kit.casl("run", "run", "--sim", "beacon:Beacon", "--fast", "--episodes", 50, *outputs, cwd=tmp_path)

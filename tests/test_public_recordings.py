@@ -54,7 +54,7 @@ def test_the_film_gives_the_same_steps_however_its_sound_is_chunked(recordings, 
 
 
 def test_spot(recordings, policy, tmp_path):
-    with pytest.raises(CaslError, match=r"from: \S+frontleft/image, \S+hand_color/image, \S+hand_mono/image$"):
+    with pytest.raises(CaslError, match=r"camera: \S+frontleft/image, \S+hand_color/image, \S+hand_mono/image; choose"):
         Replay(policy, recordings / "spot-raw.bag", **DEAF)
     colour = Policy(kit.toy_policy(tmp_path / "p.onnx", (ImageSensor(channels=3),)))
     for camera in ("frontleft", "hand_mono", "hand_color"):

@@ -218,7 +218,7 @@ def test_topics_are_chosen_only_when_one_fits(policy, tmp_path):
 
     bag = footage.write_bag(tmp_path / "bag", "mcap", entries)
     for topics, message in [
-        ({}, "choose with --topic camera=TOPIC from: /front, /rear$"),
+        ({}, "camera: /front, /rear; choose with --topic camera=TOPIC$"),
         ({"camera": "/depth"}, "/depth holds depth, not pictures"),
         ({"camera": "/side"}, "no messages on /side; the topics that can feed camera are: /front"),
         ({"camera": "/rear"}, "has no microphone.*--mute microphone"),

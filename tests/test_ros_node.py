@@ -25,6 +25,7 @@ from tamper import with_changed_frame
 )
 def test_the_closed_loop_over_dds_gives_the_same_trace_as_one_process(rig, tmp_path, policy, task, episodes):
     rig.start(source="sim", policy=policy, seed=4, trace=tmp_path / "ros.csv")
+    kit.wait_until(lambda: rig.status("agent"))
     assert rig.spawn("simulator", source="sim", policy=policy, seed=4, episodes=episodes, fast=True).wait(60) == 0
     result = kit.casl(
         "run", policy, "--sim", task, "--fast", "--episodes", episodes, "--seed", 4, "--trace", tmp_path / "one.csv"
@@ -34,7 +35,8 @@ def test_the_closed_loop_over_dds_gives_the_same_trace_as_one_process(rig, tmp_p
     if policy == "goal-search":
         assert dict(rig.node.get_topic_names_and_types())[f"{rig.namespace}/sim/pose"] == ["nav_msgs/msg/Odometry"]
     assert f"mean {result['mean_return']:.2f}" in rig.logged
-    assert {command for _, command in rig.commands} == {(0, 0, 0)}  # it armed itself, and would move no real base
+    # It armed itself, and would move no real base. A game's actions have no commands to arm with.
+    assert {command for _, command in rig.commands} == (set() if policy == "amidar" else {(0, 0, 0)})
 
 
 def test_the_rover_is_driven_through_cmd_vel_and_never_while_a_base_may_be_listening(rig, tmp_path):

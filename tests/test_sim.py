@@ -4,7 +4,7 @@ from gymnasium.utils.env_checker import check_env
 
 import kit
 from casl_runtime import sim
-from casl_runtime.sim import grid
+from casl_runtime.sim import grid, tones
 from casl_runtime.sim.gym import GymEnv
 
 CELLS = np.arange(25)
@@ -89,7 +89,7 @@ def test_the_best_locksmith_gets_the_exact_values(task, discounted):
 def test_ore_looks_the_same_and_sounds_different_only_nearby():
     world = sim.make("mining", 3)
     world.board[:], world.source[:], world.agent[:] = grid.EMPTY, 12, (6, 6, 0)
-    world.board[:, 12], world.sound[:] = grid.ORE, (grid.GOLD, grid.IRON, grid.GOLD)
+    world.board[:, 12], world.sound[:] = grid.ORE, (tones.GOLD, tones.IRON, tones.GOLD)
     seen = world.observe()
     assert np.array_equal(seen["camera"][0], seen["camera"][1])
     assert kit.pitch(seen["microphone"][0]) in (1320, 2640)
@@ -111,6 +111,6 @@ def test_the_key_shows_its_kind_until_it_is_picked_up():
 @pytest.mark.parametrize("task", sim.TASKS)
 def test_gymnasium_accepts_it_and_a_seed_repeats(task):
     check_env(GymEnv(task), skip_render_check=True)
-    one, same, other = (sim.make(task, 4, seed).observe()["microphone"] for seed in (1, 1, 2))
-    assert np.array_equal(one, same)
-    assert not np.array_equal(one, other)
+    one, same, other = (sim.make(task, 4, seed).observe() for seed in (1, 1, 2))
+    np.testing.assert_equal(one, same)
+    assert not all(np.array_equal(one[name], other[name]) for name in one)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import multiprocessing
 import os
@@ -17,6 +18,7 @@ import numpy as np
 
 from casl_runtime.errors import CaslError
 
+ALIGNMENT = 64  # bytes, as PyTorch's own tensors have. MKL rounds differently without it
 SPELL_S = 0.25
 GRACE_S = 5.0  # in which a child closes its simulators, some of which are processes too
 
@@ -30,10 +32,10 @@ class SharedArray:
 
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
-        self._memory = multiprocessing.RawArray("B", math.prod(shape) * self.dtype.itemsize)
+        self._memory = multiprocessing.RawArray("B", math.prod(shape) * self.dtype.itemsize + ALIGNMENT)
 
     def view(self) -> np.ndarray:
-        return np.ndarray(self.shape, self.dtype, memoryview(self._memory))
+        return np.ndarray(self.shape, self.dtype, memoryview(self._memory), -ctypes.addressof(self._memory) % ALIGNMENT)
 
 
 class Helper:

@@ -86,7 +86,7 @@ class Learner(ABC):
         plain = [each for each in self._weights if each not in set(evened)]
         # A tensor, so that a CUDA graph sees it change.
         rate, on_gpu = torch.zeros((), device=network.device), network.device.type == "cuda"
-        adam = torch.optim.Adam(plain, rate, eps=1e-5, fused=True, capturable=on_gpu)
+        adam = torch.optim.Adam([{"params": plain, "lr": rate}], eps=1e-5, fused=True, capturable=on_gpu)
         self.optimisers: list[torch.optim.Optimizer] = [adam, Muon(evened, rate)] if evened else [adam]
         self._losses = crew.losses(self)
         self._learn = gpu.replayed(self._update, network.device) if crew is ALONE else self._update

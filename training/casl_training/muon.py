@@ -18,7 +18,8 @@ def evened(matrix: Tensor) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return evened(matrix.T).T
     gram = matrix @ matrix.T
-    size = torch.linalg.matrix_norm(gram).clamp(min=1e-30)  # no less than the largest singular value, squared
+    # No less than the largest singular value, squared. Below the floor, the norm's own squares could round to 0.
+    size = torch.linalg.matrix_norm(gram).clamp(min=1e-16)
     gram, whole = gram / size, None
     for index, (a, b, c) in enumerate(POLYNOMIALS):
         factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
