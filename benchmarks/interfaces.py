@@ -34,6 +34,7 @@ from casl_training.network import Network
 
 FLOOR, PLAIN, STEP_NS = "floor", "plain", 100_000_000
 ROOT, SCRIPTS = Path(__file__).parents[1], Path(sys.executable).parent
+HELP = "import pydantic, tyro; tyro.cli(pydantic.create_model('One', option=(int, 0)), args=['--help'])"
 LOAD = "import cv2, onnxruntime; onnxruntime.InferenceSession({!r})"
 TASKS = {"mining": 8000, "door": 8000, "rover": 3000, "goal-search": 6000, "doom-maze": 1500, "atari:amidar": 2000}
 
@@ -59,7 +60,8 @@ def stepper(policy):
 
 
 def starting(_folder):
-    bare, load = command("python", "-c", "import tyro, pydantic", rounds=3)[0], LOAD.format(str(Policy("rover").path))
+    """The floors are the help of a program with one option, and loading OpenCV and the network."""
+    bare, load = command("python", "-c", HELP, rounds=3)[0], LOAD.format(str(Policy("rover").path))
     for program in ("casl", "casl-train"):
         yield f"CLI: {program} --help", command(program, "--help", rounds=3)[0], FLOOR, bare
     first = command("casl", "run", "rover", "--sim", "rover", "--fast", "--seconds", 0.001, rounds=3)[0]

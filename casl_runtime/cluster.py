@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, TypeVar
 
-from casl_runtime.contract import explain
-from casl_runtime.errors import CaslError
+from casl_runtime.errors import CaslError, explain
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -10,8 +10,7 @@ from typing import Any
 import tyro
 from pydantic import ValidationError
 
-from casl_runtime.contract import explain
-from casl_runtime.errors import CaslError
+from casl_runtime.errors import CaslError, explain
 
 Flag = tyro.conf.FlagCreatePairsOff[bool]
 

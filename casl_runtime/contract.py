@@ -11,9 +11,9 @@ from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from casl_runtime.errors import CaslError
+from casl_runtime.errors import CaslError, explain
 
 FORMAT_VERSION = 1
 METADATA_KEY = "casl"
@@ -248,11 +248,3 @@ class Contract(Interface):
             return cls.model_validate(fields)
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise CaslError(f"{source} has a damaged casl description ({explain(error)}); export it again") from error
-
-
-def explain(error: Exception) -> str:
-    """An exception as one line."""
-    if isinstance(error, ValidationError):
-        problems = ((".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors())
-        return "; ".join(f"{where}: {what}" if where else what for where, what in problems)
-    return " ".join(str(error).split()) or type(error).__name__

@@ -12,8 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from casl_runtime import cluster
-from casl_runtime.contract import explain
-from casl_runtime.errors import CaslError
+from casl_runtime.errors import CaslError, explain
 
 Result = dict[str, Any]
 

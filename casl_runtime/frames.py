@@ -111,7 +111,7 @@ def _convert(pixels: np.ndarray, layout: str, target: str) -> np.ndarray:
 
 
 def _unpack(picture: Picture, width: int) -> tuple[np.ndarray, str]:
-    """A view of a raw frame's 8-bit values, without its row padding."""
+    """A raw frame's 8-bit values, without its row padding."""
     if (known := _LAYOUTS.get(picture.encoding.strip().lower())) is None:
         raise CaslError(f"the image encoding {picture.encoding!r} is not supported; use one of: {', '.join(_LAYOUTS)}")
     values, bits, layout = known
@@ -128,8 +128,11 @@ def _unpack(picture: Picture, width: int) -> tuple[np.ndarray, str]:
         raise CaslError(
             f"a {width}x{picture.height} {picture.encoding} frame needs {rows * row_bytes} bytes, not {len(octets)}"
         )
-    high_byte = 0 if picture.is_bigendian else size - 1
-    return np.ndarray((rows, width, values), np.uint8, octets, high_byte, (step, values * size, size)), layout
+    pixels = np.ndarray((rows, width, values), f"<u{size}", octets, 0, (step, values * size, size))
+    if size == 2:  # each value's high byte. OpenCV would copy a strided view of those three times as slowly
+        pixels = np.require(pixels, requirements="A")
+        pixels = pixels.astype(np.uint8) if picture.is_bigendian else cv2.convertScaleAbs(pixels, None, 1 / 256, -0.498)
+    return pixels, layout
 
 
 def _decompress(picture: Picture, sensor: ImageSensor) -> tuple[np.ndarray, str]:

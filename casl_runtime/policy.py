@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+import sys
 import threading
 from collections.abc import Iterator, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,8 +17,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from casl_runtime.contract import METADATA_KEY, Action, ContinuousActions, Contract, explain
-from casl_runtime.errors import CaslError
+from casl_runtime.contract import METADATA_KEY, Action, ContinuousActions, Contract
+from casl_runtime.errors import CaslError, explain
 
 BUNDLED = Path(__file__).parent / "policies"
 MAX_FILE_BYTES = 1 << 30
@@ -186,7 +188,8 @@ def _open_session(model: onnx.ModelProto, provider: Provider) -> Any:
     options.intra_op_num_threads = 1  # a pool's threads spin, and a network this small is done before they help
     options.log_severity_level = 3 if provider != "cpu" else 4
     chain = list(PROVIDERS.values())[: list(PROVIDERS).index(provider) + 1][::-1]
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=chain)
+    with redirect_stdout(sys.stderr):  # where it says why a provider did not start
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=chain)
     if session.get_providers()[0] != wanted:
         raise CaslError(f"{wanted} is installed but did not start; check its CUDA libraries, or use the cpu provider")
     session.disable_fallback()

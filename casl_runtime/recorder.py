@@ -22,8 +22,8 @@ import yaml
 from mcap.writer import CompressionType, Writer
 
 from casl_runtime.agent import Agent, Observer, Step
-from casl_runtime.contract import Contract, Record, explain
-from casl_runtime.errors import CaslError
+from casl_runtime.contract import Contract, Record
+from casl_runtime.errors import CaslError, explain
 from casl_runtime.files import replacing
 from casl_runtime.frames import Picture
 from casl_runtime.messages import encode, layouts

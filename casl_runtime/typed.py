@@ -12,7 +12,7 @@ import yaml
 from pydantic import BeforeValidator
 
 from casl_runtime import contract
-from casl_runtime.errors import CaslError
+from casl_runtime.errors import CaslError, explain
 
 MAX_FILE_BYTES, MAX_VALUES = 1 << 20, 20_000
 
@@ -50,7 +50,7 @@ def leaves(path: Path) -> list[Leaf]:
                 raise CaslError(f"{path} is past the limit of {MAX_VALUES:,} settings")
     except (yaml.YAMLError, RecursionError) as error:
         pasted = "; it holds no-break spaces, as text pasted from a page can" * ("\xa0".encode() in path.read_bytes())
-        raise CaslError(f"{path} is not valid YAML: {contract.explain(error)}{pasted}") from error
+        raise CaslError(f"{path} is not valid YAML: {explain(error)}{pasted}") from error
     return found
 
 

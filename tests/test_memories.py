@@ -38,7 +38,7 @@ def literal_map(net, s, state, place):
         cells = {(a, b): cells.get((a + u, b + v), torch.zeros(form.channels).double()) for a, b in everywhere}
         p = (size // 2, size // 2)
     picture = stack(list(cells.values())).T.reshape(-1, size, size)
-    for layer in (net.first, net.convolutions[1], net.convolutions[3]):
+    for layer in (net.first, *net.later):
         picture = conv2d(picture, layer.weight, layer.bias).relu()
     r, new = net.summary[2](net.summary[0](picture.permute(1, 2, 0).flatten()).relu()), {}
     if form.controller:

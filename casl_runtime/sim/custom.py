@@ -23,9 +23,8 @@ from casl_runtime.contract import (
     Interface,
     Sensor,
     VectorSensor,
-    explain,
 )
-from casl_runtime.errors import CaslError
+from casl_runtime.errors import CaslError, explain
 from casl_runtime.sim.base import Observation, Outcome, Simulator
 from casl_runtime.sound import MIN_AUDIO_RATE_HZ, to_float
 

@@ -13,8 +13,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from casl_runtime.contract import SECOND, AudioSensor, ImageSensor, Interface, explain
-from casl_runtime.errors import CaslError
+from casl_runtime.contract import SECOND, AudioSensor, ImageSensor, Interface
+from casl_runtime.errors import CaslError, explain
 from casl_runtime.frames import Picture
 from casl_runtime.readings import Reading
 from casl_runtime.sound import Sound

@@ -7,8 +7,7 @@ import sys
 from contextlib import nullcontext
 
 from casl_ros import transport
-from casl_runtime.contract import explain
-from casl_runtime.errors import CaslError
+from casl_runtime.errors import CaslError, explain
 
 PROGRAMS = ("agent", "simulator", "watchdog", "player", "probe")
 

@@ -16,8 +16,7 @@ from casl_ros import settings
 from casl_ros.loop import Loop
 from casl_ros.session import Session
 from casl_ros.wheels import ENABLE_SERVICE
-from casl_runtime.contract import explain
-from casl_runtime.errors import CaslError
+from casl_runtime.errors import CaslError, explain
 from casl_runtime.process import StopRequest, keep_freed_memory
 from casl_runtime.safety import COMMAND_PERIOD_NS
 

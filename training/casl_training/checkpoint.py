@@ -10,8 +10,8 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
-from casl_runtime.contract import METADATA_KEY, Interface, Record, explain
-from casl_runtime.errors import CaslError
+from casl_runtime.contract import METADATA_KEY, Interface, Record
+from casl_runtime.errors import CaslError, explain
 from casl_runtime.files import replacing
 from casl_training.learner import Learner
 from casl_training.network import Network

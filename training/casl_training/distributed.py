@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from casl_runtime import cluster
-from casl_runtime.contract import explain
-from casl_runtime.errors import CaslError
+from casl_runtime.errors import CaslError, explain
 from casl_training import train
 from casl_training.checkpoint import FILE_NAME, Checkpoint, Progress
 from casl_training.learner import Crew, Learner

@@ -19,9 +19,8 @@ from casl_runtime.contract import (
     Record,
     Sensor,
     VectorSensor,
-    explain,
 )
-from casl_runtime.errors import CaslError
+from casl_runtime.errors import CaslError, explain
 from casl_runtime.readings import SensorSettings
 
 CONTINUOUS = "continuous"

@@ -33,7 +33,7 @@ class NeuralMap(Memory):
         for layer in (self.first, *later):
             nn.init.orthogonal_(layer.weight, 2)
             nn.init.constant_(layer.get_parameter("bias"), 0.01)  # so that an empty map is off the ReLU's corner
-        self.convolutions = nn.Sequential(nn.ReLU(), later[0], nn.ReLU(True), later[1], nn.ReLU(True))
+        self.later = nn.ModuleList(later)
         self.summary = nn.Sequential(
             dense(FILTERS * (size - 6) ** 2, SUMMARY, 2), nn.ReLU(True), dense(SUMMARY, channels)
         )
@@ -55,7 +55,7 @@ class NeuralMap(Memory):
 
     def think(self, fused: Tensor, cells: Sheet | Journal, state: State) -> State:
         """s is `fused`, r `whole`, c `context`, m `here` and w `written`. Both reads come before the write."""
-        whole = self.summary(self.convolutions(cells.filtered()).permute(0, 2, 3, 1).flatten(1))
+        whole = self._global_read(cells.rectified())
         asked, carried = torch.cat([fused, whole], dim=1), {}
         asking, thoughts = asked, []
         if self.controller:
@@ -113,6 +113,14 @@ class NeuralMap(Memory):
         """The global read's first convolution."""
         return self.first(cells.unflatten(1, (self.form.size, self.form.size)).permute(0, 3, 1, 2))
 
+    def _global_read(self, rectified: Tensor) -> Tensor:
+        """The rest of it. Several worlds may lie side by side in the channels."""
+        worlds = rectified.shape[1] // FILTERS
+        for weight, bias in (layer.parameters() for layer in self.later):
+            each = weight.repeat(worlds, 1, 1, 1), bias.repeat(worlds)
+            rectified = functional.conv2d(rectified, *each, groups=worlds).relu_()
+        return self.summary(rectified.unflatten(1, (worlds, FILTERS)).permute(0, 1, 3, 4, 2).flatten(2).flatten(0, 1))
+
 
 class Sheet:
     """The cells as they stand, for one step: [batch, cell, channel]."""
@@ -128,8 +136,8 @@ class Sheet:
             self.cell = torch.full_like(self.cell, size // 2 * (size + 1))
         self.cells = cells
 
-    def filtered(self) -> Tensor:
-        return self._memory.filtered(self.cells)
+    def rectified(self) -> Tensor:
+        return self._memory.filtered(self.cells).relu_()
 
     def look_up(self, query: Tensor) -> Tensor:
         self.weights = (query @ self.cells[..., self._memory.keys].mT).softmax(dim=2)
@@ -151,32 +159,39 @@ class Journal:
 
     def __init__(self, memory: NeuralMap, first: Tensor, resets: Tensor, path: Tensor) -> None:
         (steps, batch), (_, count, channels), size = path.shape, first.shape, memory.form.size
-        self._memory, self._first, self._resets, self._t = memory, first, resets, 0
+        self._memory, self._first, self._t = memory, first, 0
         self._entries = first.new_zeros(batch, 1, channels)
 
         # Which entry each cell holds at each step. Those of the first map are numbered before the list's.
-        owners = [torch.arange(count, device=path.device).expand(batch, -1)]
-        for t, (reset, cell) in enumerate(zip(resets, path, strict=True)):
-            owners[t] = torch.where(reset[:, None], count, owners[t])
-            owners.append(owners[t].scatter(1, cell[:, None], count + 1 + t))
-        owner = torch.stack(owners[:-1])
-        shares = first.new_zeros(steps, batch, count + steps).scatter_add_(2, owner, first.new_ones(owner.shape))
-        self._log_shares = torch.where(shares > 0, shares.clamp(min=1).log(), -1e9)[:, :, None]
-        underfoot = owner.gather(2, path[..., None])
+        owner, underfoot = torch.arange(count, device=path.device).repeat(batch, 1), torch.empty_like(path[..., None])
+        shares, ones = first.new_zeros(steps, batch, count + steps), first.new_ones(batch, count)
+        for t, (reset, cell) in enumerate(zip(resets[..., None], path[..., None], strict=True)):
+            shares[t].scatter_add_(1, owner.masked_fill_(reset, count), ones)
+            underfoot[t] = owner.gather(1, cell)
+            owner.scatter_(1, cell, count + 1 + t)
+        # As a bias on the scores: the log of how many cells hold the entry. Only the empty one can be in several.
+        empty = shares[..., count].clamp(min=1).log()
+        self._log_shares = shares.clamp_(max=1).sub_(1).mul_(1e9)[:, :, None]
+        self._log_shares[:, :, 0, count] += empty
         self._first_here = _taken(first, path.T).transpose(0, 1) * (underfoot < count)
         self._entry_here = (underfoot - count).clamp(min=0)
 
         # The first convolution is linear, so a write changes only the nine outputs that see its cell.
-        self._bias = memory.first.get_parameter("bias")
-        self._filtered = memory.filtered(first).permute(0, 2, 3, 1).flatten(1, 2)
+        side, offsets = size - 2, torch.arange(3, device=path.device)
+        rows, columns = (path // size)[..., None, None] - offsets[:, None], (path % size)[..., None, None] - offsets
+        self._is_inside = ((rows >= 0) & (rows < side) & (columns >= 0) & (columns < side)).flatten(2).to(first)
+        self._reached = (rows * side + columns).clamp(0, side * side - 1).flatten(2)  # [time, batch, tap]
         self._taps = memory.first.weight.permute(1, 2, 3, 0).flatten(1)
-        seen = functional.unfold(torch.arange(count, device=path.device).to(first).reshape(1, 1, size, size), 3)[0].T
-        self._reached = (seen == path[..., None, None]).to(first)  # [time, batch, output, tap]
+        # Its outputs are kept for pairs of worlds, as [pair, place, filter]. One world's fill only half of AVX-512.
+        pair = 2 - batch % 2
+        self._bias = memory.first.get_parameter("bias").repeat(side * side, pair)
+        self._goes_on = (~resets).to(first).repeat_interleave(FILTERS, dim=1).view(steps, -1, 1, pair * FILTERS)
+        paired = memory.filtered(first).unflatten(0, (-1, pair)).flatten(1, 2).permute(0, 2, 3, 1)
+        self._unbiased = paired.flatten(1, 2).contiguous() - self._bias
 
-    def filtered(self) -> Tensor:
-        self._filtered = torch.lerp(self._filtered, self._bias, self._resets[self._t, :, None, None].to(self._bias))
-        side = self._memory.form.size - 2
-        return self._filtered.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    def rectified(self) -> Tensor:
+        self._unbiased = self._unbiased * self._goes_on[self._t]
+        return (self._unbiased + self._bias).relu_().unflatten(1, (self._memory.form.size - 2, -1)).permute(0, 3, 1, 2)
 
     def look_up(self, query: Tensor) -> Tensor:
         keys, values, sizes = self._memory.keys, self._memory.values, [self._first.shape[1], self._t + 1]
@@ -188,8 +203,9 @@ class Journal:
         return self._first_here[self._t] + _taken(self._entries, self._entry_here[self._t])[:, 0]
 
     def write(self, written: Tensor, here: Tensor) -> None:
-        changes = ((written - here) @ self._taps).unflatten(1, (9, FILTERS))
-        self._filtered = torch.baddbmm(self._filtered, self._reached[self._t], changes)
+        changes = ((written - here) @ self._taps).unflatten(1, (9, FILTERS)) * self._is_inside[self._t, ..., None]
+        reached = self._reached[self._t].unflatten(0, (len(self._unbiased), -1)).mT.repeat_interleave(FILTERS, dim=2)
+        self._unbiased.scatter_add_(1, reached, changes.unflatten(0, (len(reached), -1)).transpose(1, 2).flatten(2))
         self._entries = torch.cat([self._entries, written[:, None]], dim=1)
         self._t += 1
 
