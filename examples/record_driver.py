@@ -1,10 +1,10 @@
-"""Record the rover's scripted driver as ordinary ROS 2 bags, one for each run: record_driver.py FOLDER RUNS [SEED]"""
+"""Record the rover's scripted driver as ordinary ROS 2 bags, one for each run."""
 
-import sys
 from pathlib import Path
 
 import cv2
 import numpy as np
+import tyro
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
@@ -50,9 +50,13 @@ def record(rover: Rover, path: Path, random: np.random.Generator) -> None:
     rover.restart(np.arange(1))
 
 
-if __name__ == "__main__":
-    folder, runs, seed = Path(sys.argv[1]), int(sys.argv[2]), int([*sys.argv, 0][3])
+def main(folder: Path, runs: int, /, seed: int = 0, practice: bool = False) -> None:
+    """With --practice, in nearly half of the runs the robot is on a stand, and is whistled at again and again."""
     cv2.setNumThreads(1)
-    world, luck = Rover(1, seed), np.random.default_rng(seed)
+    world, luck = Rover(1, seed, practice), np.random.default_rng(seed)
     for run in range(runs):
         record(world, folder / f"run-{seed}-{run:04d}", luck)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -31,8 +31,6 @@ BUTTONS = ([1, 0], [0, -TURN_DEGREES / TICS], [0, TURN_DEGREES / TICS])
 HELD_OUT, PRACTICE_MAZES, STEPS_PER_ROOM = 50, 30, 32  # those for practice are of each size, for each world
 TOUCH, STEP_COST = 56, 0.001
 
-Cell = tuple[int, int]
-
 
 class DoomMaze(Simulator):
     interface = Interface(sensors=(CAMERA, MICROPHONE, POSE), actions=ACTIONS, rate_hz=TICS_PER_S / TICS)

@@ -21,6 +21,7 @@ from casl_training.settings import LearnerSettings
 from casl_training.worlds import parts
 
 MIN_SPREAD = 1e-3  # of advantages
+CHANGE_STEPS = 2
 
 
 class Targets(NamedTuple):
@@ -193,7 +194,13 @@ class Guided(Learner):
     """Copies the driver. In a simulator that is DAgger (Ross et al., 2011), and on recordings behaviour cloning."""
 
     def _policy_loss(self, probabilities: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
-        return -(self.network.options.shares(played.advice) * (probabilities + 1e-12).log()).sum(dim=-1).mean()
+        shares = self.network.options.shares(played.advice)
+        losses = -(shares * (probabilities + 1e-12).log()).flatten(2).sum(dim=2)
+        # A change is a share that the action of CHANGE_STEPS before did not have (after Wen et al., 2021).
+        before = torch.cat([shares[:1].expand(CHANGE_STEPS, *shares.shape[1:]), shares])[: len(shares)]
+        changed = (shares - before).relu().sum(dim=-1).reshape(*losses.shape, -1)
+        weights = 1 + self.settings.change_weight * changed.mean(dim=2)
+        return (weights * losses).sum() / weights.sum() / changed.shape[2]
 
 
 def make_learner(network: Network, settings: LearnerSettings, threads: int = 1, crew: Crew = ALONE) -> Learner:

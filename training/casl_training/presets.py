@@ -137,8 +137,10 @@ def defaults(task: str) -> Settings:
         groups = [_ATARI]
     elif ":" in task:
         groups = [_OWN]
-    elif task.startswith("rover") or task == IMITATE:
+    elif task.startswith("rover"):
         groups = [_GUIDED, {"steps": 4_000_000}]
+    elif task == IMITATE:
+        groups = [_GUIDED, {"learner": {"change_weight": 4.0}}]
     elif task in DOOM_SIZES:
         groups = [_GUIDED, _DOOM]
     elif task.startswith("goal-search"):

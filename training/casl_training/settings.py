@@ -107,6 +107,9 @@ class LearnerSettings(Record):
     deliberation_cost: float = Field(0.005, ge=0)
     """Paid for each change of option."""
     termination_margin: float = Field(0.0002, ge=0)
+    change_weight: float = Field(0.0, ge=0)
+    """How much more the guided learner counts the steps just after the driver's action changes. In recordings, most
+    others can be had by carrying on as before."""
     max_gradient_norm: float = Field(0.5, gt=0)
 
 

@@ -14,7 +14,7 @@ from casl_training.evaluation import Trial
 from casl_training.paper.figures import band, drawing, summary
 from casl_training.paper.runs import Job, Laboratory, curve, trained
 
-STEPS, SEEDS, EPISODES, TEST_SEED = 400_000, 3, 200, 1234
+STEPS, SEEDS, EPISODES, TEST_SEED = 250_000, 3, 200, 1234
 
 
 class WithStrangers(Rover):
