@@ -10,9 +10,9 @@ import torch
 from casl_runtime import sim
 from casl_runtime.api import CaslError
 from casl_training import cli, train
-from casl_training.checkpoint import FILE_NAME
+from casl_training.checkpoint import FILE_NAME, Checkpoint
 from casl_training.network import Network
-from casl_training.paper import figures, learning
+from casl_training.paper import distracting, figures, learning
 from casl_training.paper.cli import Paper
 from casl_training.settings import MachineSettings
 
@@ -106,3 +106,17 @@ def test_an_experiment_picks_its_best_setting_draws_its_figure_and_repeats_no_ru
     paper.steps = 9_000
     with pytest.raises(CaslError, match="holds a run with other settings"):
         paper.run()
+
+
+def test_the_rovers_study_starts_each_run_from_one_network_and_measures_each_condition(tmp_path, monkeypatch):
+    monkeypatch.setattr(distracting, "EPISODES", 2)
+    monkeypatch.setattr("casl_runtime.sim.rover.task.MAX_STEPS", 20)
+    monkeypatch.setattr("casl_runtime.sim.rover.task.PRACTICE_STEPS", 20)
+    result = Paper("rover", out=tmp_path, seeds=1, steps=1, jobs=1).run()
+    assert result["useless"]["none"]["attention.other_camera"]["mean"] == 0.25
+    assert result["bursts"]["attention"]["attention.camera_in_a_burst"]["mean"] != 0.5
+    start, grown = (
+        Checkpoint.read(tmp_path / "rover" / name).tensors for name in ("start", "useless/none/seed-0/start")
+    )
+    gates = "network/memory.gates.weight"
+    torch.testing.assert_close(grown[gates][:, :128] / 4, start[gates][:, :128] / 2)

@@ -65,7 +65,9 @@ class Report(Observer):
         if set(MAP_PICTURES) <= set(decision.explanation):
             colours, read = (decision.explanation[name] for name in MAP_PICTURES)
             self._map_shape = read.shape
-            self._maps += np.nan_to_num(255 * np.dstack([colours, np.sqrt(read)])).astype(np.uint8).tobytes()
+            self._maps += (
+                np.nan_to_num(255 * np.dstack([colours, np.sqrt(read / read.max())])).astype(np.uint8).tobytes()
+            )
         for name, values in numbers.items():
             self._floats[name] += np.asarray(values, "<f4").tobytes()
         self._spectrogram += self._columns(sound).tobytes()

@@ -5,16 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import torch
 
 from casl_runtime import sim
 from casl_runtime.sim.base import Observation
 from casl_runtime.sim.rover.task import Rover
-from casl_training import faults, presets
+from casl_training import checkpoint, faults, presets
 from casl_training.evaluation import Trial
+from casl_training.learner import make_learner
+from casl_training.network import Network
 from casl_training.paper.figures import band, drawing, summary
 from casl_training.paper.runs import Job, Laboratory, curve, trained
 
-STEPS, SEEDS, EPISODES, TEST_SEED = 250_000, 3, 200, 1234
+STEPS, SEEDS, EPISODES, TEST_SEED = 150_000, 3, 200, 1234
+GENTLY = {"learning_rate": 3e-3, "attention_entropy": 0.01}
 
 
 class WithStrangers(Rover):
@@ -49,11 +53,14 @@ CONDITIONS: dict[str, presets.Changes] = {
 
 
 def rover(lab: Laboratory) -> dict[str, Any]:
-    runs, base = {}, lab.settings("rover", "", STEPS)
+    """From scratch, the luck of when sound and colour come together would hide all else, so the runs share a start."""
+    runs, base = {}, lab.settings("rover", "", STEPS, **GENTLY)
+    lab.run([start := Job(lab.out / "rover/start", lab.settings("rover", ""))])
     for condition, changes in CONDITIONS.items():
         for name in ("attention", "none"):
             settings = presets.changed(base, changes | {"network": {"attention": name == "attention"}})
-            runs[condition, name] = lab.over_seeds(f"rover/{condition}/{name}", settings)[:SEEDS]
+            jobs = lab.over_seeds(f"rover/{condition}/{name}", settings)[:SEEDS]
+            runs[condition, name] = [_grown_from(trained(start.folder)[0], job) for job in jobs]
     lab.run(job for jobs in runs.values() for job in jobs)
     result: dict[str, Any] = {condition: {} for condition in CONDITIONS}
     with drawing(lab.out / "rover.png", "The rover's training episodes", columns=len(CONDITIONS)) as panels:
@@ -64,6 +71,23 @@ def rover(lab: Laboratory) -> dict[str, Any]:
             tests = lab.map(_tested, jobs)
             result[condition][name] = {key: summary([each[key] for each in tests]) for key in tests[0]}
     return result
+
+
+@torch.no_grad()
+def _grown_from(start: Network, job: Job) -> Job:
+    """It gets the start's encoders, LSTM and heads. Its attention, and all that serves other sensors, are new."""
+    torch.manual_seed(job.settings.seed)
+    network = Network(sim.make(job.settings.task).interface, job.settings.network)
+    theirs = {name: each for name, each in start.state_dict().items() if not name.startswith("attention.")}
+    senses, hidden = theirs.pop("memory.gates.weight").tensor_split([start.attention.width], dim=1)
+    network.load_state_dict(theirs, strict=False)
+    gates = network.memory.get_parameter("gates.weight")
+    gates[:, : senses.shape[1]] = senses * network.attention.sensors / start.attention.sensors
+    gates[:, -hidden.shape[1] :] = hidden
+    (folder := job.folder / "start").mkdir(parents=True, exist_ok=True)
+    progress = checkpoint.Progress(settings=job.settings, command="casl-train paper")
+    checkpoint.save(folder, progress, make_learner(network, job.settings.learner))
+    return job._replace(init=folder)
 
 
 def _tested(job: Job) -> dict[str, float]:
