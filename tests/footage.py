@@ -112,7 +112,7 @@ def write_bag(path, kind, make_entries=entries, messages=None, **options):
 def write_video(path, seconds=2, block=BLOCK):
     with av.open(str(path), "w") as container:
         video = container.add_stream("ffv1", FPS)
-        video.width, video.height, video.pix_fmt = 128, 96, "bgr0"
+        video.codec_context.width, video.codec_context.height, video.codec_context.pix_fmt = 128, 96, "bgr0"
         audio = container.add_stream("pcm_s16le", RATE_HZ, layout="stereo")
         for pixels in frames(seconds):
             container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))

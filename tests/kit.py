@@ -110,6 +110,7 @@ def pitch(samples, rate_hz=16_000):
 def mp3(samples, rate_hz):
     codec = av.CodecContext.create("libmp3lame", "w")
     codec.sample_rate, codec.layout, codec.format = rate_hz, ("mono", "stereo")[samples.shape[1] - 1], "s16p"
+    codec.bit_rate = (64_000, 96_000)[samples.shape[1] - 1]  # at more, FFmpeg has no room for what LAME flushes
     packets = []
     for start in range(0, len(samples), rate_hz):
         frame = av.AudioFrame.from_ndarray(samples[start : start + rate_hz].T.copy(), "s16p", codec.layout.name)

@@ -56,12 +56,14 @@ class Drivers:
 
 
 class Rig:
-    def __init__(self, policy, folder, base=Twist, is_reliable=True):
+    def __init__(self, policy, folder, base=Twist, is_reliable=True, context=None):
         self.policy, self.namespace = policy, f"/robot{next(_names)}"
         self.log = folder / f"{self.namespace[1:]}.log"
         self.drivers, self.processes = Drivers(), {}
         self.commands, self.decisions, self.statuses = [], [], {}
-        self.node = node = rclpy.create_node("rig", namespace=self.namespace, start_parameter_services=False)
+        self.node = node = rclpy.create_node(
+            "rig", context=context, namespace=self.namespace, start_parameter_services=False
+        )
         self._camera = node.create_publisher(Image, "image_raw", 10 if is_reliable else qos_profile_sensor_data)
         self._microphone = node.create_publisher(
             CompressedImage, "audio", 50 if is_reliable else qos_profile_sensor_data

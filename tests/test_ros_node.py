@@ -15,7 +15,7 @@ import footage
 import kit
 from casl_runtime.contract import AudioSensor, ImageSensor, VectorSensor
 from kit import GO, MS, SECOND
-from robot import Rig, SetBool, TwistStamped, spawn
+from robot import Rig, SetBool, TwistStamped, rclpy, spawn
 from tamper import with_changed_frame
 
 
@@ -97,7 +97,9 @@ def test_best_effort_drivers_and_a_stamped_base_need_no_setting(ros, toy, tmp_pa
 
 def test_two_agents_in_two_namespaces_do_not_interfere(rig, toy, tmp_path):
     (tmp_path / "robot.yaml").write_text("casl:\n  ros__parameters:\n    max_linear_speed: 0.1\n")
-    with Rig(toy, tmp_path) as other:
+    # Its drivers are a participant of their own. Fast DDS can stall all of one's publishers when a reader is killed.
+    (context := rclpy.Context()).init()
+    with context, Rig(toy, tmp_path, context=context) as other:
         other.start(params_file=tmp_path / "robot.yaml")
         rig.start()
         rig.drive()

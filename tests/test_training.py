@@ -4,6 +4,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ SMALL = ("--learner.worlds", 8, "--network.width", 16, "--network.memory-width",
     ("preset", "changes", "updates", "least", "most"),
     [
         ("casl", {"minibatches": 2}, 60, 0.95, 1),
-        ("a2oc", {"learning_rate": 3e-3}, 270, 0.95, 1),
+        ("a2oc", {"learning_rate": 3e-3}, 400, 0.95, 1),
         ("v-a-ff", {"minibatches": 2}, 60, 0.35, 0.65),
     ],
     ids=["clipped, with Muon", "a2oc, with Adam", "no memory"],
@@ -39,8 +40,12 @@ def test_it_learns_a_task_that_needs_hearing_and_memory(preset, changes, updates
     settings = presets.changed(presets.applied(Settings(task="echo"), preset), small)
     network = Network(Echo.interface, settings.network)
     played, learner = rollouts(network, Echo(32, 0), rollout_steps=8), make_learner(network, settings.learner)
+    recent = deque([False], maxlen=256)
     for update in range(updates):
-        learner.update(next(played), 1 - update / updates)
+        learner.update(rollout := next(played), 1 - update / updates)
+        recent.extend(success for _, success in rollout.episodes)
+        if np.mean(recent) > 0.985:  # A2OC's rate never falls, so it can lose what it had
+            break
     assert least < np.mean([success for _ in range(4) for _, success in next(played).episodes]) <= most
 
 

@@ -27,11 +27,12 @@ class Film:
         self._container = av.open(file, "w", format="webm")
         options = {"deadline": "realtime", "cpu-used": "-12", "lag-in-frames": "0", "qmax": "63"}
         self._video: Any = self._container.add_stream("libvpx", max(round(contract.rate_hz), 1), options)
-        self._video.width, self._video.height = SCENE_WIDTH + HEIGHT, HEIGHT * max(len(self._cameras), 1)
-        self._video.bit_rate = round(min(MAX_BIT_RATE, BUDGET_BITS / max(duration_s, 1)))
-        self._video.codec_context.time_base, self._video.gop_size = Fraction(1, 1000), 50
+        codec = self._video.codec_context
+        self._shape = codec.height, codec.width = HEIGHT * max(len(self._cameras), 1), SCENE_WIDTH + HEIGHT
+        codec.bit_rate = round(min(MAX_BIT_RATE, BUDGET_BITS / max(duration_s, 1)))
+        codec.time_base, codec.gop_size = Fraction(1, 1000), 50
         self._audio: Any = self._container.add_stream("libopus", RATE_HZ, {"compression_level": "0"}, layout="mono")
-        self._audio.bit_rate = 24_000
+        self._audio.codec_context.bit_rate = 24_000
         self._samples = 0
 
     def add(self, moment: Moment, sound: np.ndarray) -> float:
@@ -51,7 +52,7 @@ class Film:
         self._container.close()
 
     def _compose(self, moment: Moment) -> np.ndarray:
-        canvas = np.full((self._video.height, self._video.width, 3), 40, np.uint8)
+        canvas = np.full((*self._shape, 3), 40, np.uint8)
         for row, sensor in zip(np.split(canvas, len(canvas) // HEIGHT), self._cameras, strict=False):
             if (shot := moment.shots.get(sensor.name)) and isinstance(picture := shot.original, Picture):
                 aspect = picture.width / picture.height if picture.width else 4 / 3

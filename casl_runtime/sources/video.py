@@ -99,7 +99,7 @@ class Video:
         with self._open() as container:
             stream: Any = container.streams[index]
             if stream.type == "video":
-                stream.thread_type = "AUTO"
+                stream.codec_context.thread_type = "AUTO"
                 stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
             try:
                 if from_ns > START_NS:

@@ -22,7 +22,7 @@ NEWEST_ONLY = 5
 class Loop:
     def __init__(self, node: Node, period_ns: int, tick: Callable[[], None]) -> None:
         self._node, self._period_ns, self._tick = node, period_ns, tick
-        self._executor = SingleThreadedExecutor()
+        self._executor = SingleThreadedExecutor(context=node.context)
         self._executor.add_node(node)
         self._wait_sets: dict[tuple[int, int], Any] = {}
         self._bell = node.create_guard_condition(lambda: None)
