@@ -24,8 +24,8 @@ class LiteralCells:
         self.memory, self.cells = memory, cells
         self.mask = torch.nn.functional.one_hot(cell, cells.shape[1])[..., None].to(cells)
 
-    def rectified(self):
-        return self.memory.filtered(self.cells).relu_()
+    def features(self):
+        return self.memory.filtered(self.cells)[-1].relu()
 
     def look_up(self, query):
         return ((query @ self.cells.mT).softmax(dim=2) @ self.cells)[:, 0]

@@ -6,6 +6,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -55,7 +57,7 @@ class NeuralMap(Memory):
 
     def think(self, fused: Tensor, cells: Sheet | Journal, state: State) -> State:
         """s is `fused`, r `whole`, c `context`, m `here` and w `written`. Both reads come before the write."""
-        whole = self._global_read(cells.rectified())
+        whole = self.summary(cells.features().flatten(1))
         asked, carried = torch.cat([fused, whole], dim=1), {}
         asking, thoughts = asked, []
         if self.controller:
@@ -109,17 +111,12 @@ class NeuralMap(Memory):
         row, column = place[..., :2].clamp(0, self.form.size - 1).unbind(dim=-1)
         return row * self.form.size + column
 
-    def filtered(self, cells: Tensor) -> Tensor:
-        """The global read's first convolution."""
-        return self.first(cells.unflatten(1, (self.form.size, self.form.size)).permute(0, 3, 1, 2))
-
-    def _global_read(self, rectified: Tensor) -> Tensor:
-        """The rest of it. Several worlds may lie side by side in the channels."""
-        worlds = rectified.shape[1] // FILTERS
-        for weight, bias in (layer.parameters() for layer in self.later):
-            each = weight.repeat(worlds, 1, 1, 1), bias.repeat(worlds)
-            rectified = functional.conv2d(rectified, *each, groups=worlds).relu_()
-        return self.summary(rectified.unflatten(1, (worlds, FILTERS)).permute(0, 1, 3, 4, 2).flatten(2).flatten(0, 1))
+    def filtered(self, cells: Tensor) -> list[Tensor]:
+        """The output of each of the global read's convolutions, before its ReLU: [batch, place, filter]."""
+        outputs = [self.first(cells.unflatten(1, (self.form.size, self.form.size)).permute(0, 3, 1, 2))]
+        for layer in self.later:
+            outputs.append(layer(outputs[-1].relu()))
+        return [each.permute(0, 2, 3, 1).flatten(1, 2) for each in outputs]
 
 
 class Sheet:
@@ -136,8 +133,8 @@ class Sheet:
             self.cell = torch.full_like(self.cell, size // 2 * (size + 1))
         self.cells = cells
 
-    def rectified(self) -> Tensor:
-        return self._memory.filtered(self.cells).relu_()
+    def features(self) -> Tensor:
+        return self._memory.filtered(self.cells)[-1].relu()
 
     def look_up(self, query: Tensor) -> Tensor:
         self.weights = (query @ self.cells[..., self._memory.keys].mT).softmax(dim=2)
@@ -176,22 +173,18 @@ class Journal:
         self._first_here = _taken(first, path.T).transpose(0, 1) * (underfoot < count)
         self._entry_here = (underfoot - count).clamp(min=0)
 
-        # The first convolution is linear, so a write changes only the nine outputs that see its cell.
-        side, offsets = size - 2, torch.arange(3, device=path.device)
-        rows, columns = (path // size)[..., None, None] - offsets[:, None], (path % size)[..., None, None] - offsets
-        self._is_inside = ((rows >= 0) & (rows < side) & (columns >= 0) & (columns < side)).flatten(2).to(first)
-        self._reached = (rows * side + columns).clamp(0, side * side - 1).flatten(2)  # [time, batch, tap]
-        self._taps = memory.first.weight.permute(1, 2, 3, 0).flatten(1)
-        # Its outputs are kept for pairs of worlds, as [pair, place, filter]. One world's fill only half of AVX-512.
-        pair = 2 - batch % 2
-        self._bias = memory.first.get_parameter("bias").repeat(side * side, pair)
-        self._goes_on = (~resets).to(first).repeat_interleave(FILTERS, dim=1).view(steps, -1, 1, pair * FILTERS)
-        paired = memory.filtered(first).unflatten(0, (-1, pair)).flatten(1, 2).permute(0, 2, 3, 1)
-        self._unbiased = paired.flatten(1, 2).contiguous() - self._bias
+        weights = [layer.get_parameter("weight") for layer in (memory.first, *memory.later)]
+        layers = zip(weights, memory.filtered(first), memory.filtered(torch.zeros_like(first[:1])), strict=True)
+        self._goes_on = (~resets).to(first)
+        self._ripples = [
+            Ripple(weight, 1 + 2 * depth, outputs, empty[0, 0], (path // size, path % size))
+            for depth, (weight, outputs, empty) in enumerate(layers)
+        ]
 
-    def rectified(self) -> Tensor:
-        self._unbiased = self._unbiased * self._goes_on[self._t]
-        return (self._unbiased + self._bias).relu_().unflatten(1, (self._memory.form.size - 2, -1)).permute(0, 3, 1, 2)
+    def features(self) -> Tensor:
+        for ripple in self._ripples:
+            ripple.keep(self._goes_on[self._t])
+        return self._ripples[-1].rectified()
 
     def look_up(self, query: Tensor) -> Tensor:
         keys, values, sizes = self._memory.keys, self._memory.values, [self._first.shape[1], self._t + 1]
@@ -203,11 +196,51 @@ class Journal:
         return self._first_here[self._t] + _taken(self._entries, self._entry_here[self._t])[:, 0]
 
     def write(self, written: Tensor, here: Tensor) -> None:
-        changes = ((written - here) @ self._taps).unflatten(1, (9, FILTERS)) * self._is_inside[self._t, ..., None]
-        reached = self._reached[self._t].unflatten(0, (len(self._unbiased), -1)).mT.repeat_interleave(FILTERS, dim=2)
-        self._unbiased.scatter_add_(1, reached, changes.unflatten(0, (len(reached), -1)).transpose(1, 2).flatten(2))
+        changes = written - here
+        for ripple in self._ripples[:-1]:
+            changes = ripple.pass_on(changes, self._t)
+        self._ripples[-1].take(changes, self._t)
         self._entries = torch.cat([self._entries, written[:, None]], dim=1)
         self._t += 1
+
+
+class Ripple:
+    """One convolution's outputs, kept up to date. A write changes a square of its inputs, and a wider one of these.
+
+    Changes beyond the edge are put in one spare place. They pass on only to places beyond the next layer's edge.
+    """
+
+    def __init__(self, weight: Tensor, span: int, outputs: Tensor, empty: Tensor, path: tuple[Tensor, Tensor]) -> None:
+        """`span` is the side of that square of inputs. `empty` is what each place gives when the map is empty."""
+        (batch, places, _), device = outputs.shape, outputs.device
+        self._empty, self._offsets = empty.repeat(places), functional.pad(outputs - empty, (0, 0, 0, 1))
+        each_input = torch.eye(span * span * weight.shape[1], dtype=weight.dtype, device=device)
+        pictures = each_input.unflatten(1, (span, span, -1)).movedim(3, 1)
+        self._spread = functional.conv2d(pictures, weight, padding=2).movedim(1, 3).flatten(1)
+        side, back = math.isqrt(places), torch.arange(-span - 1, 1, device=device)
+        rows, columns = path[0][..., None, None] + back[:, None], path[1][..., None, None] + back
+        is_inside = (rows >= 0) & (rows < side) & (columns >= 0) & (columns < side)
+        starts = (places + 1) * torch.arange(batch, device=device)[:, None, None]
+        self._reached = (starts + torch.where(is_inside, rows * side + columns, places)).flatten(1)
+
+    def keep(self, goes_on: Tensor) -> None:
+        self._offsets = self._offsets * goes_on[:, None, None]
+
+    def rectified(self) -> Tensor:
+        return (self._offsets.flatten(1)[:, :-FILTERS] + self._empty).relu_()
+
+    def take(self, inputs: Tensor, t: int) -> Tensor:
+        """The changes of the inputs -> those of the outputs."""
+        changes, rows = inputs @ self._spread, self._offsets.flatten(0, 1)
+        self._offsets = rows.index_add(0, self._reached[t], changes.view(-1, FILTERS)).view_as(self._offsets)
+        return changes
+
+    def pass_on(self, inputs: Tensor, t: int) -> Tensor:
+        """The same, after the ReLU."""
+        changes = self.take(inputs, t)
+        after = self._offsets.flatten(0, 1).index_select(0, self._reached[t]).view_as(changes)
+        after = after + self._empty[:FILTERS].repeat(changes.shape[1] // FILTERS)
+        return after.relu() - (after - changes).relu()
 
 
 def _taken(cells: Tensor, index: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from casl_training.network import Network
 from casl_training.paper.figures import band, drawing, summary
 from casl_training.paper.runs import Job, Laboratory, curve, trained
 
-STEPS, SEEDS, EPISODES, TEST_SEED = 150_000, 3, 200, 1234
+START_STEPS, STEPS, SEEDS, EPISODES, TEST_SEED = 2_000_000, 100_000, 3, 200, 1234
 GENTLY = {"learning_rate": 3e-3, "attention_entropy": 0.01}
 
 
@@ -55,7 +55,7 @@ CONDITIONS: dict[str, presets.Changes] = {
 def rover(lab: Laboratory) -> dict[str, Any]:
     """From scratch, the luck of when sound and colour come together would hide all else, so the runs share a start."""
     runs, base = {}, lab.settings("rover", "", STEPS, **GENTLY)
-    lab.run([start := Job(lab.out / "rover/start", lab.settings("rover", ""))])
+    lab.run([start := Job(lab.out / "rover/start", lab.settings("rover", "", START_STEPS))])
     for condition, changes in CONDITIONS.items():
         for name in ("attention", "none"):
             settings = presets.changed(base, changes | {"network": {"attention": name == "attention"}})
