@@ -1,9 +1,12 @@
 """Each feature through the interface that users call, beside its floor or a plain way to do the same.
 
---only runs the groups whose names hold that word: starting, pictures, sounds, bags, tasks, imitating, exporting.
+--only runs the groups whose names hold that word: starting, node, pictures, sounds, bags, tasks, imitating,
+exporting.
 """
 
+import importlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -68,6 +71,22 @@ def starting(_folder):
     yield "CLI: start to first action", first, FLOOR, (floor := command("python", "-c", load, rounds=3)[0])
     script = "from casl_runtime.api import *; Agent(Policy('rover'), muted=['camera']).lockstep([], 1)"
     yield "API: start to first action", command("python", "-c", script, rounds=3)[0], FLOOR, floor
+
+
+def node(folder):
+    """From starting it to its first decision, among running drivers. The floor also makes a node, and meets no one."""
+    os.environ |= {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_LOG_DIR": str(folder)}
+    robot, times = importlib.import_module("robot"), []
+    robot.rclpy.init()
+    for _ in range(3):
+        with robot.Rig("rover", folder) as rig:
+            began = time.perf_counter()
+            rig.start()
+            kit.wait_until(lambda rig=rig: rig.decisions)
+            times.append(time.perf_counter() - began)
+    robot.rclpy.shutdown()
+    script = f"import rclpy; rclpy.init(); rclpy.create_node('bare'); {LOAD.format(str(Policy('rover').path))}"
+    yield "node: start to first decision", min(times), FLOOR, command("python", "-c", script, rounds=3)[0]
 
 
 def pictures(folder):
@@ -258,7 +277,7 @@ def main():
     given, rows = common.arguments(__doc__, only=""), {}
     keep_freed_memory()
     torch.set_num_threads(1)
-    for group in (starting, pictures, sounds, bags, tasks, imitating, exporting):
+    for group in (starting, node, pictures, sounds, bags, tasks, imitating, exporting):
         with tempfile.TemporaryDirectory() as folder:
             for name, ours, kind, theirs in group(Path(folder)) if given.only in group.__name__ else ():
                 rows[name] = {"casl_ms": 1000 * ours, f"{kind}_ms": 1000 * theirs}
