@@ -11,7 +11,7 @@ import numpy as np
 from casl_runtime.contract import SECOND
 from casl_runtime.fusion import Fusion, Moment
 from casl_runtime.policy import Decision, Policy
-from casl_runtime.readings import Reading, SensorSettings
+from casl_runtime.readings import Reading, SensorSettings, as_trained
 from casl_runtime.sound import Sound
 
 NOT_FINITE = "policy output not finite"
@@ -55,7 +55,8 @@ class Agent:
         start_ns: int | None = None,
     ) -> None:
         self.policy, self.greedy, self.seed, self.muted = policy, greedy, seed, tuple(muted)
-        self.fusion = Fusion(policy.contract, live, muted, sensors or {}, self._tell_heard)
+        settings = as_trained(policy.contract, sensors or {}, SensorSettings)
+        self.fusion = Fusion(policy.contract, live, muted, settings, self._tell_heard)
         self.observers: list[Observer] = []
         self.steps = 0
         self._start_ns = start_ns

@@ -28,11 +28,11 @@ class Acting:
     mute: Annotated[UseAppendAction[list[str]], arg(metavar="SENSOR")] = field(default_factory=list)
     """Feed this sensor blank frames or silence."""
     choice: Literal["auto", "greedy", "sample"] = "auto"
-    """How actions are chosen. auto samples in a simulator, as in training, and is greedy on real sensors."""
+    """How actions are chosen. auto is greedy, but samples in a simulator if the policy learned from reward."""
     seed: int = 0
     """For sampling, and for the simulator."""
-    provider: Literal["cpu", "cuda", "tensorrt"] = "cpu"
-    """Where the network runs. It is an error if that cannot be used."""
+    provider: Literal["cpu", "cuda", "tensorrt", "webgpu"] = "cpu"
+    """Where the network runs. It is an error if that cannot be used, or does not give the CPU's outputs."""
     json: Flag = False
     """Print the result as one JSON object."""
 
@@ -50,7 +50,7 @@ class Run(Devices, Acting):
     """Run a policy on a simulator, or on a camera and a microphone. It commands no robot."""
 
     sim: Annotated[str | None, arg(metavar="TASK")] = None
-    """Play this task: such as mining, rover, goal-search, doom-maze, atari:GAME or module:Class."""
+    """Play this task: such as mining, rover, goal-search, doom-maze, atari:GAME, module:Class or a Gymnasium id."""
     episodes: int | None = None
     """With --sim, stop after this many. By default, 10, unless --seconds is given."""
     fast: Flag = False

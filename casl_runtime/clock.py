@@ -11,6 +11,7 @@ MS = SECOND // 1000
 PLAUSIBLE_DELAY_NS = (-20 * MS, 90 * MS)  # stamps this near to their arrival are on our clock already
 REWIND_NS = 300 * MS  # a step back this long is a bag starting over, not jitter
 DEADBAND_NS = 15 * MS  # a smaller error is left alone, so that readings stay evenly spaced
+MOST_DRIFT = 1e-3  # real clocks keep closer than this. A delay that grows any faster is a reading's age
 
 
 class LeastDelay:
@@ -30,37 +31,56 @@ class LeastDelay:
 
 
 class SensorClock:
-    WINDOW_NS = 5 * SECOND
+    SETTLE_NS = 5 * SECOND
 
     def __init__(self, settings: SensorSettings) -> None:
         self._mode = settings.time
-        self._last_stamp_ns = 0
-        self._offset_ns = 0
-        self._anchor(0)
-        self.stamp_offset_ns = 0  # arrival less stamp, without the jitter
+        self._last_stamp_ns = self._last_received_ns = 0
+        self._lent_ns = 0  # added to the least delay while the stamps stood still or stepped back
+        self._transport_ns = self._settled_ns = 0
+        self._least_delay_ns = 0  # arrival less stamp, without jitter or backlog
+        self.delay_ns = 0  # arrival less stamp, of the last reading
+        self.offset_ns = 0  # what is added to a stamp, as the error of the sensor's clock
+        self.backlog_ns = 0  # how much later than usual the last reading came
 
     def place(self, stamp_ns: int, received_ns: int, duration_ns: int = 0) -> tuple[int, bool]:
         """When a reading began, and whether the sensor's time has just started over."""
         arrival_ns = received_ns - duration_ns
+        self.backlog_ns = 0
         if stamp_ns <= 0:
             return arrival_ns, False
-        last_ns, self._last_stamp_ns = self._last_stamp_ns, stamp_ns
-        if stamp_ns <= last_ns or not last_ns:
-            self._anchor(received_ns)
-        delay_ns = self.stamp_offset_ns = self._delays.update(received_ns, arrival_ns - stamp_ns)
-        rewound = stamp_ns < last_ns - REWIND_NS
+        rewound = stamp_ns < self._last_stamp_ns - REWIND_NS
+        delay_ns = arrival_ns - stamp_ns
+        if rewound or not self._last_stamp_ns:
+            self._least_delay_ns, self._lent_ns = delay_ns, 0
+            self._settled_ns = received_ns + self.SETTLE_NS
+        else:
+            self._follow(delay_ns, received_ns - self._last_received_ns, has_advanced=stamp_ns > self._last_stamp_ns)
+        self._last_stamp_ns, self._last_received_ns, self.delay_ns = stamp_ns, received_ns, delay_ns
         if self._mode != "auto":
             return (stamp_ns if self._mode == "header" else arrival_ns), rewound
+        least_ns = self._least_delay_ns
         if received_ns < self._settled_ns:
             # A block of sound may be stamped, or logged, at either of its ends.
-            is_plausible = PLAUSIBLE_DELAY_NS[0] - duration_ns <= delay_ns <= PLAUSIBLE_DELAY_NS[1]
-            self._offset_ns = 0 if is_plausible else delay_ns
-            self._transport_ns = delay_ns - self._offset_ns
-        elif abs(delay_ns - self._transport_ns - self._offset_ns) > DEADBAND_NS:  # the two clocks drift apart
-            self._offset_ns = delay_ns - self._transport_ns
-        return stamp_ns + self._offset_ns, rewound
+            is_plausible = PLAUSIBLE_DELAY_NS[0] - duration_ns <= least_ns <= PLAUSIBLE_DELAY_NS[1]
+            self.offset_ns = 0 if is_plausible and not self._lent_ns else least_ns
+            self._transport_ns = least_ns - self.offset_ns
+        elif abs(least_ns - self._transport_ns - self.offset_ns) > DEADBAND_NS:  # the two clocks drift apart
+            self.offset_ns = least_ns - self._transport_ns
+        self.backlog_ns = delay_ns - least_ns
+        return stamp_ns + self.offset_ns, rewound
 
-    def _anchor(self, received_ns: int) -> None:
-        self._delays = LeastDelay(self.WINDOW_NS)
-        self._settled_ns = received_ns + self.WINDOW_NS
-        self._transport_ns = 0
+    def _follow(self, delay_ns: int, elapsed_ns: int, has_advanced: bool) -> None:
+        """The least delay falls at once, and rises only as fast as clocks drift.
+
+        A stamp that has not advanced says nothing of age, so its reading is taken to be as old as the one before.
+        """
+        growth_ns = delay_ns - self.delay_ns
+        if has_advanced:
+            change_ns = min(max(growth_ns, -self._lent_ns), 0)  # if it was only a hiccup, the loan is paid back
+            self._lent_ns = 0
+        else:
+            change_ns = max(growth_ns, 0)
+            self._lent_ns += change_ns
+        drift_ns = round(max(elapsed_ns, 0) * MOST_DRIFT)
+        self._least_delay_ns = min(delay_ns, self._least_delay_ns + change_ns + drift_ns)

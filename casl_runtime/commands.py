@@ -20,12 +20,13 @@ from casl_runtime.agent import Agent, Observer
 from casl_runtime.contract import SECOND, Interface
 from casl_runtime.dashboard import Dashboard
 from casl_runtime.errors import CaslError
-from casl_runtime.outputs import InputDump, Summary, Trace
+from casl_runtime.outputs import InputDump, Summary
 from casl_runtime.policy import Policy, PolicyFile, bundled_names
 from casl_runtime.process import keep_freed_memory, stop_requests
 from casl_runtime.readings import SensorSettings
 from casl_runtime.sources import simulated
 from casl_runtime.sources.devices import Devices, steady_ns
+from casl_runtime.trace import Trace
 
 FIRST_READING_S = 10.0  # a device that opens and then gives nothing for this long is an error
 
@@ -44,7 +45,7 @@ def run(arguments: cli.Run) -> dict[str, Any]:
 def _run_simulator(arguments: cli.Run, policy: Policy, task: str) -> dict[str, Any]:
     agent = Agent(
         policy,
-        greedy=arguments.choice == "greedy",
+        greedy=simulated.is_greedy(policy.contract, arguments.choice),
         seed=arguments.seed,
         muted=arguments.mute,
         sensors=simulated.sensor_settings(policy.contract),
@@ -250,7 +251,8 @@ def _observing(
 ) -> Iterator[dict[str, Any]]:
     """Attaches the outputs that were asked for. The result that it yields is filled in when they have closed."""
     _check_outputs(arguments, agent.policy)
-    contract, summary, recorder = agent.policy.contract, Summary(), None
+    contract, summary, recorder, trace = agent.policy.contract, Summary(), None, None
+    complain = partial(print, "casl:", file=sys.stderr)
     result: dict[str, Any] = {}
     with ExitStack() as stack:
 
@@ -262,10 +264,10 @@ def _observing(
         if arguments.record:
             from casl_runtime.recorder import Recorder
 
-            recorder = Recorder(arguments.record, agent, partial(print, "casl:", file=sys.stderr), may_wait)
+            recorder = Recorder(arguments.record, agent, complain, may_wait)
             attach(recorder)
         if arguments.trace:
-            attach(Trace(arguments.trace, contract))
+            attach(trace := Trace(arguments.trace, contract, complain, may_wait))
         if arguments.dump_inputs:
             attach(InputDump(arguments.dump_inputs, contract))
         if arguments.report:
@@ -278,10 +280,12 @@ def _observing(
     result |= summary.result() | {"provider": agent.policy.provider}
     if recorder and recorder.problem:
         result |= {"ok": False, "recording": recorder.problem, "frames_lost": recorder.frames_lost}
+    if trace and trace.problem:
+        result |= {"ok": False, "trace": trace.problem}
 
 
 def _check_outputs(arguments: cli.Acting, policy: Policy) -> None:
-    """Before anything is written: no output may land on an input, or on another output."""
+    """Before anything is written: no output may land on an input, on another output or on a file of another kind."""
     taken = [policy.path]
     if isinstance(arguments, cli.Replay):
         from casl_runtime.bags.bag import files_of
@@ -291,8 +295,12 @@ def _check_outputs(arguments: cli.Acting, policy: Policy) -> None:
         for other in taken:
             if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
                 raise CaslError(f"writing {path} would overwrite {other}; choose another name")
-        if path != arguments.record and (path.is_dir() or not path.parent.is_dir()):
-            raise CaslError(
-                f"{path} cannot be written: {'it is a folder' if path.is_dir() else 'its folder does not exist'}"
-            )
         taken.append(path)
+    if arguments.trace:
+        Trace.check(arguments.trace)
+    if arguments.dump_inputs:
+        InputDump.check(arguments.dump_inputs)
+    if arguments.report:
+        from casl_runtime.report.page import Report
+
+        Report.check(arguments.report)

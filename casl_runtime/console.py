@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,19 +19,35 @@ Flag = tyro.conf.FlagCreatePairsOff[bool]
 
 def main(program: str, command: Callable[[], dict[str, Any]]) -> None:
     """Run a command and print its result. A result with `ok: false` exits with 1, and a mistake with 2."""
+    try:
+        code = _report(program, command)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough. Python would flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 128 + signal.SIGPIPE
+    sys.exit(code)
+
+
+def _report(program: str, command: Callable[[], dict[str, Any]]) -> int:
     as_json = "--json" in sys.argv[1:]
     try:
         result = command()
+    except BrokenPipeError:
+        raise
     except (CaslError, OSError, ValidationError) as error:
         message = printable(explain(error))
         print(f"{program}: {message}", file=sys.stderr)
         if as_json:
             print(json.dumps({"error": message}))
-        sys.exit(2)
+        return 2
     except KeyboardInterrupt:
-        sys.exit(130)
-    print(json.dumps(result) if as_json else "\n".join(map(printable, _lines(result))))
-    sys.exit(0 if result.get("ok", True) else 1)
+        return 128 + signal.SIGINT
+    print(json.dumps(result) if as_json else as_text(result))
+    return 0 if result.get("ok", True) else 1
+
+
+def as_text(result: dict[str, Any]) -> str:
+    return "\n".join(map(printable, _lines(result)))
 
 
 def printable(text: str) -> str:

@@ -26,6 +26,7 @@ MAX_STATE_VALUES = 1 << 24
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$")]
 Twist = tuple[float, float, float]  # forward m/s, left m/s, anticlockwise rad/s
 STOP: Twist = (0.0, 0.0, 0.0)
+AXES = {"forward": (1.0, 0.0, 0.0), "left": (0.0, 1.0, 0.0), "turn": (0.0, 0.0, 1.0)}
 Action = int | np.ndarray  # the index of a discrete one, or a float32 for each part of a continuous one
 
 
@@ -33,6 +34,15 @@ class Record(BaseModel):
     """A checked, unchanging value. An unknown key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_truth_for_a_number(cls, given: Any) -> Any:
+        """pydantic would take true for 1. As text, it is refused by name like any other word."""
+        if not isinstance(given, dict):
+            return given
+        numbers = {name for name, field in cls.model_fields.items() if field.annotation in (int, float)}
+        return given | {name: str(given[name]).lower() for name in numbers if isinstance(given.get(name), bool)}
 
 
 class ImageSensor(Record):
@@ -150,9 +160,8 @@ class ContinuousActions(_Actions):
     @classmethod
     def of_wheels(cls, fastest: Twist) -> ContinuousActions:
         """One action, both ways, for each axis along which the base moves."""
-        axes = {"forward": (1.0, 0.0, 0.0), "left": (0.0, 1.0, 0.0), "turn": (0.0, 0.0, 1.0)}
-        high = {name: speed for name, speed in zip(axes, fastest, strict=True) if speed}
-        low, twists = tuple(-speed for speed in high.values()), {name: axes[name] for name in high}
+        high = {name: speed for name, speed in zip(AXES, fastest, strict=True) if speed}
+        low, twists = tuple(-speed for speed in high.values()), {name: AXES[name] for name in high}
         return cls(names=tuple(high), low=low, high=tuple(high.values()), twists=twists)
 
     @property

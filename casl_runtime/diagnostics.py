@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Mapping
 
 from casl_runtime.agent import Agent, Observer, Step
 from casl_runtime.contract import SECOND
 from casl_runtime.messages.encode import ERROR, OK, WARN, Status
 from casl_runtime.outputs import percentiles
 from casl_runtime.safety import Pilot
+
+MUCH_LIMITED = 1 / 3  # of the commands
+LIMITED = (
+    "the speed or acceleration limits change over a third of the policy's commands, so the robot does not move as the"
+    " policy expects; see limited_share in /diagnostics, and raise the limits if that is safe"
+)
 
 
 class Diagnostics(Observer):
@@ -18,23 +25,28 @@ class Diagnostics(Observer):
         self._dropped: dict[str, int] = {}
         self._told: dict[str, str] = {}
         self._reports = 0
+        self._has_told_of_limits = False
 
     def stepped(self, step: Step) -> None:
         self._latencies_ms.append(step.latency_ms)
 
-    def statuses(self, node: str, now_ns: int, recording_problem: str | None) -> list[Status]:
-        """The agent's first, then each sensor's, then the recording's if there is one."""
+    def statuses(self, node: str, now_ns: int, parts: Mapping[str, tuple[int, str]]) -> list[Status]:
+        """The agent's first, then its limits' and each sensor's. `parts` has the level and message of any others."""
         agent, pilot = self._agent, self._pilot
         figures = {"armed": pilot.armed, "provider": agent.policy.provider, "steps": agent.steps}
         latency = {f"latency_ms.{name}": figure for name, figure in percentiles(self._latencies_ms).items()}
         state = (OK, "armed") if pilot.armed else (WARN, f"disarmed: {pilot.reason}")
         statuses: list[Status] = [(f"{node}: agent", *state, figures | latency)]
+        statuses.append((f"{node}: limits", *self._limits()))
+        doubts = agent.fusion.doubts()
         for name, health in agent.fusion.health.items():
             state = (OK, "ok")
             if fault := health.fault(now_ns):
                 state = (ERROR, fault)
             elif health.dropped > self._dropped.get(name, 0):
                 state = (WARN, f"{name} sent a malformed reading, which was dropped: {health.problem}")
+            elif name in doubts:
+                state = (WARN, doubts[name])
             self._dropped[name] = health.dropped
             age_s = health.age_s(now_ns)
             values = {
@@ -42,12 +54,16 @@ class Diagnostics(Observer):
                 "age_s": "never" if age_s is None else round(age_s, 3),
                 "dropped": health.dropped,
                 "last_problem": health.problem if health.dropped else "",
-                "stamp_offset_s": round(agent.fusion.clocks[name].stamp_offset_ns / SECOND, 4),
+                "stamp_offset_s": round(agent.fusion.clocks[name].delay_ns / SECOND, 4),
             }
             statuses.append((f"{node}: {name}", *state, values))
-        if recording_problem is not None:
-            statuses.append((f"{node}: recording", ERROR if recording_problem else OK, recording_problem or "ok", {}))
-        return statuses
+        return statuses + [(f"{node}: {name}", *state, {}) for name, state in parts.items()]
+
+    def _limits(self) -> tuple[int, str, dict[str, object]]:
+        share = self._pilot.limited_share
+        if share is None or share < MUCH_LIMITED:
+            return OK, "ok", {"limited_share": round(share or 0.0, 3)}
+        return WARN, LIMITED, {"limited_share": round(share, 3)}
 
     def changes(self, statuses: list[Status]) -> list[str]:
         """The troubles that are new since the last call. The first few seconds' are only start-up."""
@@ -56,4 +72,8 @@ class Diagnostics(Observer):
             return []
         troubles = {name: message for name, level, message, _ in statuses[1:] if level != OK}
         told, self._told = self._told, troubles
-        return [message for name, message in troubles.items() if told.get(name) != message]
+        news = [message for name, message in troubles.items() if told.get(name) != message]
+        if LIMITED in news and self._has_told_of_limits:  # the share may well hover round its threshold
+            news.remove(LIMITED)
+        self._has_told_of_limits |= LIMITED in news
+        return news

@@ -12,13 +12,15 @@ import sys
 import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from casl_runtime.agent import Agent
 from casl_runtime.errors import CaslError
-from casl_runtime.measurement import Finding, Measurement
-from casl_runtime.policy import GPU_SWAP, PROVIDERS, Policy
+from casl_runtime.measurement import Finding, Measurement, check_picture
+from casl_runtime.policy import Policy
+from casl_runtime.providers import GPU_SWAP, Provider, is_installed
 from casl_runtime.sources.devices import Devices, steady_ns
 
 
@@ -30,6 +32,7 @@ def examine(
     seconds: float,
     picture: Path,
 ) -> list[Finding]:
+    check_picture(picture)
     findings = [_packages()]
     try:
         policy = Policy(policy_name)
@@ -53,11 +56,9 @@ def _packages() -> Finding:
 
 
 def _providers(policy_name: str) -> list[Finding]:
-    import onnxruntime
-
     findings = []
-    for provider in ("cpu", "cuda", "tensorrt"):
-        if PROVIDERS[provider] not in onnxruntime.get_available_providers():
+    for provider in get_args(Provider):
+        if not is_installed(provider):
             if provider == "cuda" and shutil.which("nvidia-smi"):
                 findings.append(
                     Finding(provider, "note", "there is a GPU, but this onnxruntime cannot use it", GPU_SWAP)
@@ -70,7 +71,7 @@ def _providers(policy_name: str) -> list[Finding]:
             continue
         state, began = policy.blank_state(), time.perf_counter()
         for _ in range(20):
-            policy.step({}, state, False, np.zeros(3, np.float32), True)
+            policy.step({}, state, False, np.zeros(policy.contract.noise_size, np.float32), True)
         step_s = (time.perf_counter() - began) / 20
         text = f"the policy runs in {step_s * 1000:.2f} ms"
         if step_s * policy.contract.rate_hz > 0.8:

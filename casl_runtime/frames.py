@@ -13,6 +13,7 @@ from casl_runtime.contract import ImageSensor
 from casl_runtime.errors import CaslError
 
 MAX_PIXELS = 1 << 26  # twice an 8K frame
+ROW_ALIGNMENT = 64  # bytes. Cameras do not pad a row that is a multiple of this
 
 Bytes = bytes | memoryview | np.ndarray
 
@@ -128,11 +129,25 @@ def _unpack(picture: Picture, width: int) -> tuple[np.ndarray, str]:
         raise CaslError(
             f"a {width}x{picture.height} {picture.encoding} frame needs {rows * row_bytes} bytes, not {len(octets)}"
         )
+    if not _is_padding(len(octets) - step * rows, step, rows):
+        raise CaslError(
+            f"a {width}x{picture.height} {picture.encoding} frame with rows of {step} bytes needs {step * rows} in all,"
+            f" not {len(octets)}, so its rows may be wider than the driver says; try a width that is a multiple of 64"
+        )
     pixels = np.ndarray((rows, width, values), f"<u{size}", octets, 0, (step, values * size, size))
     if size == 2:  # each value's high byte. OpenCV would copy a strided view of those three times as slowly
         pixels = np.require(pixels, requirements="A")
         pixels = pixels.astype(np.uint8) if picture.is_bigendian else cv2.convertScaleAbs(pixels, None, 1 / 256, -0.498)
     return pixels, layout
+
+
+def _is_padding(spare_bytes: int, step: int, rows: int) -> bool:
+    """Whether the bytes past a frame's end cannot mean that each row is longer than `step`, which would shear it.
+
+    Either there is not one for each row, or the rows are aligned already and only the buffer was rounded up.
+    """
+    is_rounded_up = step % ROW_ALIGNMENT == 0 and spare_bytes < 16 * step and spare_bytes % rows != 0
+    return spare_bytes < rows or is_rounded_up
 
 
 def _decompress(picture: Picture, sensor: ImageSensor) -> tuple[np.ndarray, str]:
@@ -146,6 +161,14 @@ def _decompress(picture: Picture, sensor: ImageSensor) -> tuple[np.ndarray, str]
         reason = "is past the size limit" if isinstance(error, Image.DecompressionBombError) else "cannot be read"
         raise CaslError(f"a compressed frame ({picture.encoding!r}) {reason}; send JPEG or PNG") from error
     check_size(*header.size)
+    # image_transport names no target when it packs a frame as it came: always as TIFF, and a Bayer mosaic as anything.
+    original, _, packing = picture.encoding.strip().lower().partition(";")
+    is_as_it_came = packing.endswith("compressed") and (header.format == "TIFF" or original.startswith("bayer"))
+    if is_as_it_came and original in _LAYOUTS:
+        raw = _decoded(picture, cv2.IMREAD_UNCHANGED, header.format)
+        values, bits, _ = _LAYOUTS[original]
+        if raw[0, 0].nbytes * 8 == values * bits:
+            return _unpack(Picture(raw.reshape(-1), original, header.width, header.height, raw[0].nbytes), header.width)
     # Only a trailing "compressed rgb8" means that the encoder was handed RGB where it expected BGR.
     layout = "RGB" if picture.encoding.strip().lower().endswith(("compressed rgb8", "compressed rgb16")) else "BGR"
     flags = cv2.IMREAD_COLOR
@@ -155,7 +178,10 @@ def _decompress(picture: Picture, sensor: ImageSensor) -> tuple[np.ndarray, str]
         times = min(header.width // sensor.width, header.height // sensor.height)
         if times >= 2:
             flags |= getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{min(8, 1 << (times.bit_length() - 1))}")
-    pixels = cv2.imdecode(picture.octets, flags | cv2.IMREAD_IGNORE_ORIENTATION)
-    if pixels is None:
-        raise CaslError(f"a {header.format} frame is damaged")
-    return pixels, layout
+    return _decoded(picture, flags | cv2.IMREAD_IGNORE_ORIENTATION, header.format), layout
+
+
+def _decoded(picture: Picture, flags: int, packing: str | None) -> np.ndarray:
+    if (pixels := cv2.imdecode(picture.octets, flags)) is None:
+        raise CaslError(f"a {packing} frame is damaged")
+    return pixels

@@ -120,7 +120,7 @@ class Fusion:
                 self._pacer.due_ns = None
             if self._pacer.wants(time_ns):
                 self._frames.append(Shot(sensor, value, time_ns, reading.stamp_ns))
-        health.arrived(placed_ns, placed_ns + duration_ns, reading.received_ns)
+        health.arrived(placed_ns, placed_ns + duration_ns, reading.received_ns, self.clocks[name].backlog_ns)
 
     def due(self, now_ns: int, wait: bool = True) -> Iterator[Moment]:
         """The moments that can be stepped by now."""
@@ -151,6 +151,19 @@ class Fusion:
 
     def faults(self, now_ns: int) -> tuple[str, ...]:
         return tuple(fault for health in self.health.values() if (fault := health.fault(now_ns)))
+
+    def dropped(self) -> list[str]:
+        healths = self.health.values()
+        return [f"{each.name}: {each.dropped} readings dropped ({each.problem})" for each in healths if each.dropped]
+
+    def doubts(self) -> dict[str, str]:
+        """By sensor: an offset that is taken for its clock's error, and might as well be its readings' age."""
+        return {
+            name: f"{name}'s readings are stamped {clock.offset_ns / SECOND:.1f} s before they arrive. That is taken"
+            " for a wrong clock; if they are really that old, the robot is acting on the past"
+            for name, clock in self.clocks.items()
+            if clock.offset_ns > self.health[name].timeout_ns
+        }
 
     def _pass_time(self, now_ns: int) -> None:
         if self._live and self._now_ns is not None and now_ns < self._now_ns - REWIND_NS:

@@ -49,13 +49,16 @@ class Health:
         self._arrivals_ns: deque[int] = deque(maxlen=64)
         self._delivery, self._change = Activity(self.timeout_ns), Activity(UNCHANGED_NS)
         self._is_malformed = False
+        self._backlog_ns = 0
         self._examined_ns: int | None = None  # how far the signal has been checked for change
         self._last_shot: Shot | None = None
         self._last_sample = b""
 
-    def arrived(self, start_ns: int, end_ns: int, received_ns: int) -> None:
+    def arrived(self, start_ns: int, end_ns: int, received_ns: int, backlog_ns: int = 0) -> None:
         self._arrivals_ns.append(received_ns)
-        if not self._is_malformed:  # frames are only decoded when used, so trust them as far as the last one
+        self._backlog_ns = backlog_ns
+        # Frames are only decoded when used, so trust them as far as the last one.
+        if not self._is_malformed and backlog_ns <= self.timeout_ns:
             self._delivery.note(start_ns, min(end_ns, received_ns + end_ns - start_ns))
 
     def drop(self, problem: str) -> None:
@@ -99,6 +102,8 @@ class Health:
         if self._delivery.has_lapsed(time_ns):
             is_missing = self._delivery.last_ns is None
             detail = f" ({self.problem})" if self.problem and (self._is_malformed or is_missing) else ""
+            if not detail and self._backlog_ns > self.timeout_ns / 2:
+                detail = " (its stamps have fallen behind their arrival)"
             return f"{self.name} {'missing' if is_missing else 'stale'}{detail}"
         examined_ns = self._examined_ns
         if self._checks_signal and examined_ns is not None and self._change.has_lapsed(min(time_ns, examined_ns)):

@@ -7,10 +7,18 @@ from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image, PngImagePlugin
 
 from casl_runtime.agent import Agent, Observer, Step
 from casl_runtime.contract import SECOND, AudioSensor, ImageSensor, Sensor
+from casl_runtime.files import check_output, head, replacing
 from casl_runtime.sound import Sound, to_float
+
+MAKER = "casl doctor"  # written into its picture
+
+
+def check_picture(path: Path) -> None:
+    check_output(path, "a picture from casl doctor", lambda: MAKER.encode() in head(path))
 
 
 class Finding(NamedTuple):
@@ -47,8 +55,11 @@ class Measurement(Observer):
             tiles = [
                 cv2.resize(p, (336 * p.shape[1] // p.shape[0], 336), interpolation=cv2.INTER_NEAREST) for p in seen
             ]
-            tiles = [cv2.cvtColor(tile, cv2.COLOR_RGB2BGR if tile.ndim == 3 else cv2.COLOR_GRAY2BGR) for tile in tiles]
-            picture.write_bytes(cv2.imencode(".png", np.hstack(tiles))[1].tobytes())
+            tiles = [tile if tile.ndim == 3 else cv2.cvtColor(tile, cv2.COLOR_GRAY2RGB) for tile in tiles]
+            notes = PngImagePlugin.PngInfo()
+            notes.add_text("Software", MAKER)
+            with replacing(picture) as draft:
+                Image.fromarray(np.hstack(tiles)).save(draft, "PNG", pnginfo=notes)
             findings.append(Finding("picture", "ok", f"what the policy would see is in {picture}"))
         return findings
 
@@ -71,7 +82,7 @@ class Measurement(Observer):
             text += f", brightness {pixels.mean():.0f} of 255, contrast {pixels.std():.0f}"
             is_blind = pixels.std() < 2 or not 8 < pixels.mean() < 247
             checks.append((is_blind, "nearly blank", "uncover the lens, or change the light or the exposure"))
-        if offset_ns := self.agent.fusion.clocks[name].stamp_offset_ns:
+        if offset_ns := self.agent.fusion.clocks[name].delay_ns:
             text += f", stamped {offset_ns / SECOND:.3f} s before it arrives"
         checks.append(
             (health.dropped > 0, f"{health.dropped} malformed ({health.problem})", "check the driver's format")

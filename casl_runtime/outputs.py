@@ -1,13 +1,13 @@
-"""What `run` and `replay` can write down as they go: the trace, the policy's inputs and the summary."""
+"""What `run` and `replay` can write down as they go: the policy's inputs and the summary."""
 
 from __future__ import annotations
 
-import csv
 import shutil
 import tempfile
 import zipfile
 from array import array
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,7 @@ import numpy as np
 
 from casl_runtime.agent import Observer, Step
 from casl_runtime.contract import Contract
-from casl_runtime.files import replacing
-from casl_runtime.policy import figure_names
+from casl_runtime.files import check_output, replacing
 
 
 class Summary(Observer):
@@ -46,36 +45,25 @@ def percentiles(values: Any) -> dict[str, float | None]:
     return dict(zip(("p50", "p99", "max"), figures, strict=True))
 
 
-def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
-    return f"'{cell}" if cell.lstrip()[:1] in tuple("=+-@") or cell[:1] in tuple("\t\r\n") else cell
-
-
-class Trace(Observer):
-    """A CSV row for each step. It leaves out latency, so that the same run gives the same file."""
-
-    def __init__(self, path: Path, contract: Contract) -> None:
-        self._file = path.open("w", encoding="utf-8", newline="", buffering=1)
-        self._rows = csv.writer(self._file, lineterminator="\n")
-        self._rows.writerow(["step", "time_s", "action", "option", *figure_names(contract), "reset", "faults"])
-
-    def stepped(self, step: Step) -> None:
-        decision = step.decision
-        numbers = (f"{number:.6f}" for number in decision.figures())
-        choice = (step.index, f"{step.time_s:.3f}", as_text(step.action), decision.option)
-        self._rows.writerow([*choice, *numbers, int(step.reset), as_text("; ".join(step.faults))])
-
-    def close(self) -> None:
-        self._file.close()
-
-
 class InputDump(Observer):
     """An .npz with one array per sensor, steps first. It is gathered on disk, so its length costs no memory."""
 
+    MARK = b"casl inputs"  # the archive's comment
+
     def __init__(self, path: Path, contract: Contract) -> None:
+        self.check(path)
         self._path, self._steps = path, 0
         self._blanks = {sensor.name: sensor.blank() for sensor in contract.sensors}
         self._spools = {name: tempfile.TemporaryFile(dir=path.parent) for name in self._blanks}  # noqa: SIM115
+
+    @classmethod
+    def check(cls, path: Path) -> None:
+        def is_dump() -> bool:
+            with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+                return archive.comment == cls.MARK
+            return False
+
+        check_output(path, "a dump of inputs", is_dump)
 
     def stepped(self, step: Step) -> None:
         self._steps += 1
@@ -84,6 +72,7 @@ class InputDump(Observer):
 
     def close(self) -> None:
         with replacing(self._path) as draft, zipfile.ZipFile(draft, "w") as archive:
+            archive.comment = self.MARK
             for name, spool in self._spools.items():
                 blank = self._blanks[name]
                 header = {"descr": blank.dtype.str, "fortran_order": False, "shape": (self._steps, *blank.shape)}

@@ -5,13 +5,11 @@ from __future__ import annotations
 import hashlib
 import math
 import os
-import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import onnx
@@ -19,16 +17,16 @@ from google.protobuf.message import DecodeError, Message
 
 from casl_runtime.contract import METADATA_KEY, Action, ContinuousActions, Contract
 from casl_runtime.errors import CaslError, explain
+from casl_runtime.providers import Provider, open_session
 
 BUNDLED = Path(__file__).parent / "policies"
 MAX_FILE_BYTES = 1 << 30
-PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
-GPU_SWAP = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
 CONTROLS = ("reset", "noise", "greedy", "forced_option")
 OUTPUTS = ("action", "probabilities", "option", "attention")
 EXPLANATIONS = ("gate_activations", "gate_shares", "map_colours", "map_read", "map_written")  # optional outputs
+COMPARED_STEPS = 100  # on which any other provider must agree with the CPU
+PROVIDER_TOLERANCE = 0.02  # a GPU may multiply with 10 bits of precision
 
-Provider = Literal["cpu", "cuda", "tensorrt"]
 State = dict[str, np.ndarray]
 
 
@@ -105,9 +103,11 @@ class Policy:
         outputs = [*OUTPUTS, *(f"next.{tensor.name}" for tensor in self.contract.state), *self._explanations]
         _keep_only(file.model.graph, outputs)
         self._lock = threading.Lock()
+        reference = None if provider == "cpu" else Policy(file.path, "cpu", explains)
         try:
-            self._session = _open_session(file.model, provider)
-            self._bind(outputs)
+            self._session = open_session(file.model, provider)
+            self._allocate(outputs)
+            self._binding = None if reference else self._bound()
             # The first runs are slow, so they are made before any robot moves.
             decision, _ = self.step({}, self.blank_state(), False, self._controls[1][0], True)
             described = (
@@ -117,9 +117,15 @@ class Policy:
             )
             if (self._results[0].shape[1:], decision.probabilities.shape, decision.attention.shape) != described:
                 raise ValueError("its outputs do not match its description")
+            if reference and (difference := _first_difference(self, reference)):
+                raise CaslError(f"{provider} does not give the CPU's outputs ({difference}); use the cpu provider")
         except CaslError:
             raise
         except Exception as error:  # onnxruntime's own exceptions share no base class
+            if reference:
+                raise CaslError(
+                    f"{provider} cannot run {self.path} ({explain(error)}); use the cpu provider"
+                ) from error
             raise CaslError(f"{self.path} is damaged and does not run ({explain(error)}); export it again") from error
         self.provider: str = self._session.get_providers()[0]
 
@@ -143,7 +149,11 @@ class Policy:
                 buffer[:] = state[name]
             for buffer, value in zip(self._controls, (reset, noise, greedy, forced_option), strict=True):
                 buffer[0] = value
-            self._session.run_with_iobinding(self._binding)
+            if self._binding is not None:
+                self._session.run_with_iobinding(self._binding)
+            else:
+                for buffer, result in zip(self._results, self._session.run(self._outputs, self._feed), strict=True):
+                    buffer[:] = result
             action, probabilities, option, attention, *rest = [buffer.copy() for buffer in self._results]
             is_finite = math.isfinite(self._floats.dot(self._floats))
         if isinstance(actions := self.contract.actions, ContinuousActions):
@@ -154,46 +164,61 @@ class Policy:
         decision = Decision(chosen, probabilities[0], option.item(), attention[0], is_finite, explanation)
         return decision, dict(zip(self._state, rest, strict=False))
 
-    def _bind(self, outputs: list[str]) -> None:
-        """Gives onnxruntime arrays to keep. Handing it new ones each step takes a third as long as the network."""
+    def _allocate(self, outputs: list[str]) -> None:
+        """Make the arrays that every step reads and writes."""
         self._sensors = {sensor.name: sensor.blank()[None] for sensor in self.contract.sensors}
         self._state = self.blank_state()
         noise = np.zeros((1, self.contract.noise_size), np.float32)
         self._controls = [np.zeros(1, bool), noise, np.zeros(1, bool), np.full(1, -1, np.int64)]
         names = [*(f"sensor.{name}" for name in self._sensors), *(f"state.{name}" for name in self._state), *CONTROLS]
         feed = dict(zip(names, [*self._sensors.values(), *self._state.values(), *self._controls], strict=True))
-        self._results = self._session.run(outputs, feed)
+        self._outputs, self._feed, self._results = outputs, feed, self._session.run(outputs, feed)
         # All the floats share one array, so that one operation checks them.
         floats = [index for index, result in enumerate(self._results) if result.dtype == np.float32]
         self._floats = np.concatenate([self._results[index] for index in floats], axis=None)
         ends = np.cumsum([self._results[index].size for index in floats])
         for index, part in zip(floats, np.split(self._floats, ends), strict=False):
             self._results[index] = part.reshape(self._results[index].shape)
-        self._binding = self._session.io_binding()
-        results = dict(zip(outputs, self._results, strict=True))
-        for bind, arrays in ((self._binding.bind_input, feed), (self._binding.bind_output, results)):
+
+    def _bound(self) -> Any:
+        """Gives onnxruntime the arrays to keep. Handing it new ones each step takes a third as long as the network.
+
+        This is for the CPU alone. A provider with memory of its own copies a bound input once, and never again.
+        """
+        binding = self._session.io_binding()
+        results = dict(zip(self._outputs, self._results, strict=True))
+        for bind, arrays in ((binding.bind_input, self._feed), (binding.bind_output, results)):
             for name, array in arrays.items():
                 bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        return binding
 
 
-def _open_session(model: onnx.ModelProto, provider: Provider) -> Any:
-    import onnxruntime
+def _first_difference(policy: Policy, reference: Policy) -> str | None:
+    """Both take the same steps, with changing readings. Each begins from the reference's state and option."""
+    contract, random, state = reference.contract, np.random.default_rng(0), reference.blank_state()
+    for index in range(COMPARED_STEPS):
+        inputs = {sensor.name: _static(random, sensor.blank()) for sensor in contract.sensors}
+        given = (inputs, state, index == COMPARED_STEPS // 2, random.random(contract.noise_size, np.float32), True)
+        expected, state = reference.step(*given)
+        got, got_state = policy.step(*given, forced_option=expected.option)
+        pairs = {
+            "probabilities": (got.probabilities, expected.probabilities),
+            "attention": (got.attention, expected.attention),
+            **{f"next.{name}": (got_state[name], state[name]) for name in state},
+        }
+        surety = expected.probabilities.min() if contract.actions.shape else expected.probabilities.max()
+        if surety > 0.5 + PROVIDER_TOLERANCE:  # otherwise rounding may tip a dead heat
+            pairs["action"] = (np.asarray(got.action), np.asarray(expected.action))
+        for name, pair in pairs.items():
+            if not np.allclose(*pair, rtol=PROVIDER_TOLERANCE, atol=PROVIDER_TOLERANCE, equal_nan=True):
+                return f"{name} differs at step {index}"
+    return None
 
-    if provider not in PROVIDERS:
-        raise CaslError(f"there is no provider called {provider!r}; use one of: {', '.join(PROVIDERS)}")
-    wanted = PROVIDERS[provider]
-    if wanted not in onnxruntime.get_available_providers():
-        raise CaslError(f"this onnxruntime has no {wanted}; use the cpu provider, or run: {GPU_SWAP}")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # a pool's threads spin, and a network this small is done before they help
-    options.log_severity_level = 3 if provider != "cpu" else 4
-    chain = list(PROVIDERS.values())[: list(PROVIDERS).index(provider) + 1][::-1]
-    with redirect_stdout(sys.stderr):  # where it says why a provider did not start
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=chain)
-    if session.get_providers()[0] != wanted:
-        raise CaslError(f"{wanted} is installed but did not start; check its CUDA libraries, or use the cpu provider")
-    session.disable_fallback()
-    return session
+
+def _static(random: np.random.Generator, blank: np.ndarray) -> np.ndarray:
+    """Noise in the shape of a sensor's reading, at a strength of its own."""
+    wave = random.uniform(-1, 1, blank.shape) * random.uniform(0.2, 0.9)
+    return (255 * abs(wave) if blank.dtype == np.uint8 else wave**3).astype(blank.dtype)
 
 
 def _parts(message: Message) -> Iterator[Message]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from pydantic import Field
 
-from casl_runtime.contract import Record
-from casl_runtime.errors import CaslError
+from casl_runtime.contract import Contract, Record
+from casl_runtime.errors import CaslError, explain
 from casl_runtime.frames import Picture
 from casl_runtime.sound import Sound
 
@@ -42,3 +42,21 @@ class SensorSettings(Record):
         0.0, ge=0, le=60, description="The age at which the sensor is stale. 0: 0.3 s, or 2.5 steps if that is longer"
     )
     check_signal: bool = Field(True, description="Whether identical frames, or constant samples, are a fault")
+
+
+Settings = TypeVar("Settings", bound=SensorSettings)
+TIMING = {"time", "latency_s"}  # the settings that decide what a step perceives, and so travel in a policy
+
+
+def as_trained(policy: Contract, given: Mapping[str, Settings], kind: type[Settings]) -> dict[str, Settings]:
+    """Each sensor's settings: those given, over the timing that the policy was trained with."""
+    try:
+        trained = {
+            name: SensorSettings.model_validate(fields).model_dump(include=TIMING)
+            for name, fields in policy.origin.get("timing", {}).items()
+        }
+    except (ValueError, AttributeError) as error:
+        raise CaslError(f"the policy's origin.timing is damaged ({explain(error)}); export it again") from error
+    keys = set(kind.model_fields)
+    stated = {policy.sensor(name).name: each.model_dump(include=keys, exclude_unset=True) for name, each in given.items()}
+    return {name: kind(**trained.get(name, {}) | stated.get(name, {})) for name in policy.by_name}

@@ -17,6 +17,8 @@ from casl_runtime.policy import Policy
 from casl_runtime.readings import Reading, SensorSettings
 from casl_runtime.sources import bagged, retime
 
+AS_PLACED = SensorSettings(time="header", latency_s=0)
+
 
 class Recording:
     """A bag or a video file. It is streamed, and never changed."""
@@ -86,7 +88,7 @@ class Replay:
         self.recording = opened = Recording(recording)
         check_range(start_s, end_s)
         if opened.is_casls:  # its stamps are already on one timeline
-            sensors = dict.fromkeys(policy.contract.by_name, SensorSettings(time="header")) | dict(sensors or {})
+            sensors = dict.fromkeys(policy.contract.by_name, AS_PLACED) | dict(sensors or {})
         self.agent = Agent(
             policy, live=False, greedy=greedy, seed=seed, muted=muted, sensors=sensors, start_ns=opened.start_ns
         )
@@ -116,9 +118,7 @@ class Replay:
             raise CaslError(f"too little of {self.recording.path} is intact: {'; '.join(self.recording.losses[:3])}")
 
     def result(self) -> dict[str, Any]:
-        health = self.agent.fusion.health.values()
-        dropped = [f"{each.name}: {each.dropped} readings dropped ({each.problem})" for each in health if each.dropped]
-        return {"topics": self.recording.topics, "lost": [*self.recording.losses, *dropped]}
+        return {"topics": self.recording.topics, "lost": [*self.recording.losses, *self.agent.fusion.dropped()]}
 
 
 def check_range(start_s: float, end_s: float | None) -> None:

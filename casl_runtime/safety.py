@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Mapping
 
 from pydantic import Field
@@ -15,6 +16,8 @@ STOP_BURST = 5  # zeros that are sent, in case one is lost, before the topic is 
 HANG_NS = 3 * SECOND // 10  # the watchdog takes over after this long without a heartbeat
 STALL_NS = SECOND // 4  # so an agent that finds it was held up nearly that long must not carry on
 RESUME_AFTER_NS = SECOND
+LIMITED_STEPS = (30, 300)  # the share of commands that the limits changed is of at least, and at most, so many
+NOTICEABLE = 0.01  # m/s or rad/s
 
 
 class DriveSettings(Record):
@@ -23,6 +26,7 @@ class DriveSettings(Record):
     max_linear_acceleration: float = Field(1.0, gt=0, description="In m/s^2. A stop ignores it")
     max_angular_acceleration: float = Field(4.0, gt=0, description="In rad/s^2. A stop ignores it")
     auto_resume: bool = Field(False, description="Arm again, unasked, once a sensor's fault has been gone for a second")
+    require_watchdog: bool = Field(True, description="Drive only while a watchdog answers")
 
 
 class Pilot:
@@ -51,6 +55,9 @@ class Pilot:
         self._decided_ns: int | None = None
         self._last: tuple[int, int] | None = None
         self._clock_moved_ns = self._faulted_ns = 0
+        self._wanted: Twist | None = None  # by the policy, at its last step while armed
+        self._were_limited: deque[bool] = deque(maxlen=LIMITED_STEPS[1])
+        self.outside_fault: Callable[[], str | None] = lambda: None  # a fault that is not the agent's own
         timeouts_ns = [health.timeout_ns for health in agent.fusion.health.values()]
         period_ns = agent.policy.contract.period_ns
         self._decision_timeout_ns = max(timeouts_ns, default=HANG_NS) + period_ns
@@ -59,6 +66,12 @@ class Pilot:
     def is_commanding(self) -> bool:
         return self.armed or self._zeros_due > 0
 
+    @property
+    def limited_share(self) -> float | None:
+        """Of the recent steps, those whose command the limits had not let through by the next."""
+        count = len(self._were_limited)
+        return sum(self._were_limited) / count if count >= LIMITED_STEPS[0] else None
+
     def enable(self, now_ns: int, steady_ns: int) -> str | None:
         """Arm, or return why not."""
         if missing := [name for name in self._agent.policy.contract.actions.names if name not in self._commands]:
@@ -66,9 +79,17 @@ class Pilot:
         if fault := self._check(now_ns, steady_ns):
             return fault
         if not self.armed:
-            self.armed, self.reason, self._sent, self._zeros_due = True, "", STOP, 0
+            if not self._in_lockstep:  # what was heard while disarmed was not an order
+                self._agent.reset()
+                self._target = STOP
+            self.armed, self.reason, self._zeros_due, self._wanted = True, "", 0, None
+            self.start_from_rest()
             self._announce("armed")
         return None
+
+    def start_from_rest(self) -> None:
+        """The base is standing, so speed is built up afresh."""
+        self._sent = STOP
 
     def stop(self, reason: str, may_resume: bool = False) -> None:
         """Send a stop, clear the policy's memory and disarm."""
@@ -85,6 +106,9 @@ class Pilot:
         self._step_fault = None if step.decision.is_finite else NOT_FINITE
         wanted = self._agent.policy.contract.actions.command(step.decision.action, self._commands)
         self._target = self._limited(wanted) if step.decision.is_finite else STOP
+        if self.armed and self._wanted:
+            self._were_limited.append(math.dist(self._wanted, self._sent) > NOTICEABLE)
+        self._wanted = wanted
 
     def command(self, now_ns: int, steady_ns: int) -> Twist | None:
         """What to publish now, if anything."""
@@ -114,6 +138,10 @@ class Pilot:
             fault = "simulated time is not advancing"
         elif not fault and (self._decided_ns is None or abs(now_ns - self._decided_ns) > self._decision_timeout_ns):
             fault = "no recent decision"
+        if not fault and (outside := self.outside_fault()):
+            if self.is_commanding or self.wants_resume:
+                self.stop(outside)
+            return outside
         if fault:
             self._faulted_ns = steady_ns
             self.stop(fault, may_resume=True)

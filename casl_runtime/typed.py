@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -17,10 +19,28 @@ from casl_runtime.errors import CaslError, explain
 MAX_FILE_BYTES, MAX_VALUES = 1 << 20, 20_000
 
 
+class Items(list[str]):
+    """A typed list. `glued` has each index at which a comma stands, with no space, between two whole numbers."""
+
+    glued: tuple[int, ...] = ()
+
+
 def _twist(value: Any) -> Any:
-    if not isinstance(value, list | tuple) or len(value) not in (2, 3):
+    if isinstance(value, str):  # as a launch argument gives it
+        with suppress(yaml.YAMLError):
+            if isinstance(node := yaml.compose(value, yaml.SafeLoader), yaml.SequenceNode):
+                value = _items(node)
+    if not isinstance(value, list | tuple) or len(value) not in (2, 3) or any(isinstance(v, bool) for v in value):
         raise ValueError("write [forward m/s, turn rad/s], or [forward, left, turn]")
-    return (value[0], 0.0, value[1]) if len(value) == 2 else value
+    if len(value) == 2:
+        return (value[0], 0.0, value[1])
+    for index in getattr(value, "glued", ()):
+        if int(value[1]) or int(value[index + 1]):  # otherwise it means the same either way
+            raise ValueError(
+                f"{value[index]},{value[index + 1]} may have a decimal comma; write {value[index]}.{value[index + 1]}"
+                " for one number, or put a space after the comma for two"
+            )
+    return value
 
 
 def _names(value: Any) -> Any:
@@ -58,6 +78,17 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(name, list(known), n=1))
 
 
+def _items(node: yaml.SequenceNode) -> Items:
+    items = Items(item.value if isinstance(item.value, str) else "..." for item in node.value)
+    items.glued = tuple(
+        index
+        for index, (before, after) in enumerate(itertools.pairwise(node.value))
+        if after.start_mark.index == before.end_mark.index + 1
+        and re.fullmatch(r"[-+]?\d+,\d+", f"{items[index]},{items[index + 1]}")
+    )
+    return items
+
+
 def _leaves(node: yaml.MappingNode, keys: tuple[str, ...], path: Path) -> Iterator[Leaf]:
     seen = set()
     for key, value in node.value:
@@ -65,11 +96,11 @@ def _leaves(node: yaml.MappingNode, keys: tuple[str, ...], path: Path) -> Iterat
         if name in seen:
             raise CaslError(f"{place}: {name} is set twice; keep one")
         seen.add(name)
+        if node.flow_style and name.isdecimal() and value.tag.endswith(":null"):
+            raise CaslError(f"{place}: the comma before {name} splits a number in two; write it with a decimal point")
         if isinstance(value, yaml.MappingNode):
             yield from _leaves(value, keys if name == "<<" else (*keys, name), path)
         elif isinstance(value, yaml.SequenceNode):
-            yield Leaf(
-                (*keys, name), [item.value if isinstance(item.value, str) else "..." for item in value.value], place
-            )
+            yield Leaf((*keys, name), _items(value), place)
         else:
             yield Leaf((*keys, name), None if value.tag.endswith(":null") else value.value, place)

@@ -1,5 +1,7 @@
 """The agent, its watchdog, and the simulator or the bag player if the source needs one."""
 
+import re
+
 from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
@@ -11,14 +13,24 @@ AGENT = {
     "camera": (str, "The camera's topic or device"),
     "microphone": (str, "The microphone's topic or device"),
     "mute": (str, "Sensors to feed blanks to, separated by commas"),
-    "provider": (str, "cpu, cuda or tensorrt"),
+    "provider": (str, "cpu, cuda, tensorrt or webgpu"),
     "seed": (int, "For sampling, and for the simulator"),
     "record": (str, "A new bag in which to record sensors and decisions"),
     "trace": (str, "A CSV file in which to write each step"),
     "params_file": (str, "A YAML file of the agent's parameters"),
     "use_sim_time": (bool, "Take the time from /clock"),
     "autostart": (bool, "Configure and activate at once. By default, true"),
+    "max_linear_speed": (str, "In m/s. By default, 0.5"),
+    "max_angular_speed": (str, "In rad/s. By default, 1.5"),
+    "max_linear_acceleration": (str, "In m/s^2. By default, 1"),
+    "max_angular_acceleration": (str, "In rad/s^2. By default, 4"),
+    "auto_resume": (bool, "Arm again once a sensor's fault has been gone for a second"),
+    "require_watchdog": (bool, "Drive only while the watchdog answers. By default, true"),
+    "choice": (str, "auto, greedy or sample"),
+    "command_type": (str, "auto, twist or twist_stamped"),
 }
+# ros2 launch passes over an argument that it does not know. These go to the agent, which takes or refuses them.
+FORWARDED = re.compile(r"commands\.|sensors\.|(?=.*(max|limit|top_))(?=.*(vel(?!l)|speed|acc))", re.IGNORECASE)
 SOURCES = {
     "sim": (
         "simulator",
@@ -67,6 +79,7 @@ def nodes(context):
             namespace=given["namespace"] or None,
             parameters=[values] if values else [],
             remappings=[("cmd_vel", given["cmd_vel"])],
+            additional_env={"CASL_LAUNCHED": "1"},
             output="screen",
             **more,
         )
@@ -78,7 +91,8 @@ def nodes(context):
     for other, (_, arguments) in SOURCES.items():
         if other != source and (stray := parameters(arguments)):
             raise RuntimeError(f"{next(iter(stray))}:= is only for source:={other}; add that")
-    agent = parameters(AGENT) | {"source": source}
+    forwarded = {name: (str, "") for name in given if FORWARDED.match(name)}
+    agent = parameters(forwarded | AGENT) | {"source": source}
     actions = [node("agent", agent, on_exit=Shutdown()), node("watchdog", {}, on_exit=Shutdown())]
     if source in SOURCES:
         program, arguments = SOURCES[source]

@@ -82,6 +82,14 @@ def rig(ros, toy, tmp_path):
         yield rig
 
 
+@pytest.fixture(params=["directly", pytest.param("by ros2 launch", marks=pytest.mark.optional)])
+def start(request, rig):
+    """Starts the agent and its watchdog, in a process group of their own."""
+    if request.param != "directly" and not shutil.which("ros2"):
+        pytest.skip("ros2 is not on the path")
+    return rig.start if request.param == "directly" else rig.launch
+
+
 @pytest.fixture
 def stream():
     with kit.CameraStream() as stream:

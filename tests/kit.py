@@ -2,6 +2,7 @@
 
 import csv
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -21,6 +22,11 @@ MS = SECOND // 1000
 T0 = 1_700_000_000 * SECOND
 GO = (0.4, 0.0, 0.2)
 DARK, BRIGHT, BLINDING, BLACK = 70, 180, 253, 2
+SUSPENDING_SIGNALS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+# Without those that cannot be caught, and those that leave a Python process running as it was.
+CATCHABLE_SIGNALS = signal.valid_signals() - {
+    getattr(signal, f"SIG{name}") for name in ("KILL", "STOP", "CONT", "CHLD", "URG", "WINCH", "PIPE", "XFSZ")
+}
 
 
 def toy_policy(path, sensors=None, rate_hz=10.0, threshold=0.5):

@@ -2,13 +2,17 @@
 
 import itertools
 import json
+import os
+import signal
 import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import pytest
 
 import kit
@@ -33,13 +37,14 @@ _names = itertools.count()
 TONE = kit.tone(1000, 0.02, 48_000)
 
 
-def spawn(program, namespace, log, env=None, **parameters):
+def spawn(program, namespace, log, env=None, group=0, **parameters):
+    """In that process group, or in a new one."""
     arguments = [
         item for name, value in parameters.items() for item in ("-p", f"{name}:={json.dumps(value, default=str)}")
     ]
     command = [sys.executable, "-m", "casl_ros", program, "--ros-args", "-r", f"__ns:={namespace}", *arguments]
     with log.open("a") as file:
-        return subprocess.Popen(command, stdout=file, stderr=file, env=env)
+        return subprocess.Popen(command, stdout=file, stderr=file, env=env, preexec_fn=lambda: os.setpgid(0, group))
 
 
 @dataclass
@@ -68,7 +73,8 @@ class Rig:
         self._microphone = node.create_publisher(
             CompressedImage, "audio", 50 if is_reliable else qos_profile_sensor_data
         )
-        node.create_subscription(base, "cmd_vel", self._on_command, 100)
+        if base:
+            self.add_base(base)
         node.create_subscription(DiagnosticArray, "casl/decision", self._on_decision, 100)
         node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 100)
         self._clients, self._is_over = {}, False
@@ -80,19 +86,32 @@ class Rig:
         return self
 
     def __exit__(self, *exception):
-        for process in self.processes.values():
-            process.terminate()
-        for process in self.processes.values():
-            try:
-                process.wait(5)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+        self.end()
         self._is_over = True
         for thread in self._threads:
             thread.join()
         self.node.destroy_node()
         print(self.logged, file=sys.stderr)
+
+    def end(self):
+        for process in self.processes.values():
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+                process.send_signal(signal.SIGCONT)
+        for process in self.processes.values():
+            try:
+                process.wait(5)
+            except (subprocess.TimeoutExpired, psutil.TimeoutExpired):
+                process.kill()
+                process.wait()
+        self.processes = {}
+
+    def forget_agent(self):
+        while self._clients:
+            self.node.destroy_client(self._clients.popitem()[1])
+
+    def add_base(self, kind):
+        self.node.create_subscription(kind, "cmd_vel", self._on_command, 100)
 
     @property
     def logged(self):
@@ -105,8 +124,30 @@ class Rig:
     def start(self, **parameters):
         """The processes that the launch file starts."""
         topics = {} if "source" in parameters else {"camera": "image_raw", "microphone": "audio"}
-        self.spawn("agent", **({"policy": self.policy} | topics | parameters))
-        self.spawn("watchdog")
+        self.group = self.spawn("agent", **({"policy": self.policy} | topics | parameters)).pid
+        self.spawn("watchdog", group=self.group)
+
+    def launch(self, **arguments):
+        """The same, through ros2 launch."""
+        given = {"source": "topics", "namespace": self.namespace, "policy": self.policy} | arguments
+        given |= {"camera": "image_raw", "microphone": "audio"}
+        command = ["ros2", "launch", "casl", "agent.launch.py", *(f"{name}:={value}" for name, value in given.items())]
+        prefixes = os.pathsep.join([os.environ.get("AMENT_PREFIX_PATH", ""), sys.prefix]).strip(os.pathsep)
+        with self.log.open("a") as file:
+            launch = subprocess.Popen(
+                command,
+                stdout=file,
+                stderr=file,
+                env=os.environ | {"AMENT_PREFIX_PATH": prefixes, "PYTHONUNBUFFERED": "1"},
+                preexec_fn=os.setpgrp,
+            )
+        self.group = launch.pid
+        kit.wait_until(lambda: len(psutil.Process(launch.pid).children()) == 2, 60)
+        agent, watchdog = sorted(psutil.Process(launch.pid).children(), key=lambda child: child.pid)
+        self.processes |= {"agent": agent, "watchdog": watchdog, "launch": launch}
+
+    def enable(self):
+        return self.call(SetBool, "casl/enable", data=True)
 
     def call(self, kind, name, **fields):
         if name not in self._clients:
@@ -127,11 +168,9 @@ class Rig:
         return self.call(ChangeState, "casl/change_state", transition=transition).success
 
     def drive(self):
-        """Enable the agent, and wait until the base is at full speed with the watchdog on guard."""
-        kit.wait_until(lambda: self.node.count_publishers(f"{self.namespace}/cmd_vel") >= 2)
-        time.sleep(0.8)  # as two processes first meet, Fast DDS can go deaf for long enough to trip the watchdog
+        """Arm the agent as soon as it can be, and wait until the base is at full speed."""
         began = time.monotonic()
-        kit.wait_until(lambda: self.call(SetBool, "casl/enable", data=True).success)
+        kit.wait_until(lambda: self.enable().success)
         kit.wait_until(lambda: [command for _, command in self.since(began)[-5:]] == [kit.GO] * 5)
 
     def since(self, moment):

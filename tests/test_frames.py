@@ -140,3 +140,35 @@ def test_any_geometry_gives_a_picture_or_a_clear_error(encoding, width, height, 
     except CaslError:
         return
     assert fitted.shape == (84, 84, channels)
+
+
+@pytest.mark.parametrize("encoding", ["rgb8", "bgr8", "rgba8", "bgra8", "rgb16", "mono8", "bayer_grbg8", "yuv422"])
+def test_image_transport_writes_a_tiff_as_the_frame_came(encoding):
+    pixels = rows_of(encoding).reshape(96, 128, -1)
+    if encoding == "yuv422":  # which OpenCV cannot pack, so a publisher that says so has converted it
+        pixels = RGB[..., ::-1]
+    packed = cv2.imencode(".tiff", pixels.astype(np.uint16) * 257 if encoding == "rgb16" else pixels)[1]
+    assert_known(Picture(packed.tobytes(), f"{encoding}; tiff compressed "), is_mono=encoding == "mono8")
+
+
+def test_and_a_bayer_mosaic_as_it_came_in_any_format():
+    assert_known(Picture(cv2.imencode(".png", rows_of("bayer_rggb8"))[1].tobytes(), "bayer_rggb8; png compressed "))
+
+
+@pytest.mark.parametrize(
+    ("stated", "real"), [((410, 308), (416, 320)), ((1640, 1232), (1664, 1232)), ((800, 600), (832, 608))]
+)
+@pytest.mark.parametrize("says_step", [True, False])
+def test_a_frame_whose_rows_are_wider_than_stated_is_never_sheared(stated, real, says_step):
+    data = bytes(3 * real[0] * real[1])
+    picture = Picture(data, "rgb8", *stated, 3 * stated[0] * says_step)
+    if not says_step and stated[1] == real[1]:
+        assert fit(picture, ImageSensor()).shape == (84, 84, 1)  # the length gives the step
+        return
+    with pytest.raises(CaslError, match=f"not {len(data)}, so its rows may be wider"):
+        fit(picture, ImageSensor())
+
+
+@pytest.mark.parametrize("spare", [3, 8 * 384 + 4])
+def test_a_buffer_that_was_only_rounded_up_is_read(spare):
+    assert_known(Picture(RGB.tobytes() + bytes(spare), "rgb8", 128, 96, 384))

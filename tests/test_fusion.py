@@ -141,3 +141,42 @@ def test_with_no_camera_the_clock_paces(toy):
     agent = Agent(Policy(toy), muted=["camera"])
     assert sum(len(agent.tick(T0 + t * MS)) for t in range(0, 1001, 50)) == 10
     assert len(agent.tick(T0 + 60 * SECOND)) == 1  # steps that were missed are not made up
+
+
+def filmed(age_ms, seconds, offset_ns=0):
+    """A camera at 30 Hz whose frames arrive that long after their stamps, with jitter and now and then a repeat."""
+    random, readings = np.random.default_rng(0), []
+    for index in range(30 * seconds):
+        time_ms = index * 100 / 3
+        stamp_ns = readings[-1].stamp_ns if index % 7 == 6 else T0 + round((time_ms - age_ms(time_ms)) * MS) + offset_ns
+        readings.append(frame(time_ms + random.exponential(3), stamp_ns))
+    return readings
+
+
+@pytest.mark.parametrize("live", [True, False])
+@pytest.mark.parametrize("offset_ns", [0, -YEAR])
+@pytest.mark.parametrize("start_ms", [0, 10_000])
+def test_a_camera_that_falls_behind_goes_stale_and_stays_so(toy, live, offset_ns, start_ms):
+    readings = filmed(lambda t: np.clip(0.04 * (t - start_ms), 0, 2400), 90, offset_ns)
+    agent = Agent(Policy(toy), live=live, muted=["microphone"])
+    for reading in readings:
+        steps, age_ms = agent.feed(reading), (reading.received_ns - reading.stamp_ns + offset_ns) / MS
+        if age_ms > 400:
+            assert agent.fusion.faults(reading.received_ns) == (
+                "camera stale (its stamps have fallen behind their arrival)",
+            )
+        if age_ms < 200 or age_ms > 450:
+            assert [bool(step.faults) for step in steps] == [age_ms > 450] * len(steps)
+
+
+@pytest.mark.parametrize("ppm", [900, -900])
+def test_a_clock_that_only_drifts_is_followed(toy, ppm):
+    steps = run(toy, filmed(lambda t: t * ppm / 1e6, 600), muted=["microphone"])
+    assert not any(step.faults for step in steps)
+
+
+def test_the_timing_that_a_policy_was_trained_with_is_its_default(tmp_path, toy):
+    policy = kit.amended(toy, tmp_path / "p.onnx", origin={"timing": {"camera": {"latency_s": 0.1}}})
+    readings = [*map(ramp, range(0, 1000, 10)), frame(500)]
+    for given, until_s in ((SensorSettings(check_signal=False), 0.4), (SensorSettings(latency_s=0), 0.5)):
+        assert heard_until(*run(policy, readings, sensors={"camera": given})) == pytest.approx(until_s, abs=1e-4)

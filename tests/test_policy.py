@@ -1,3 +1,4 @@
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -87,3 +88,25 @@ def test_a_provider_is_either_in_use_or_an_error(toy, provider):
     except CaslError as error:
         is_absent = "CUDAExecutionProvider" not in onnxruntime.get_available_providers()
         assert ("onnxruntime-gpu" if is_absent else "did not start") in str(error)
+
+
+@pytest.mark.parametrize("provider", ["cuda", "tensorrt"])
+def test_the_libraries_that_pip_installed_are_loaded_before_a_gpu_provider_starts(toy, monkeypatch, provider):
+    loads = []
+    monkeypatch.setattr(onnxruntime, "get_available_providers", onnxruntime.get_all_providers)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: loads.append(1), raising=False)
+    with contextlib.suppress(CaslError):
+        Policy(toy, provider)
+    assert loads == [1]
+
+
+def test_an_older_onnxruntime_runs_what_it_can_and_is_named_when_it_cannot(tmp_path, toy):
+    """This one is made to be the older, by a file from the future."""
+    model = onnx.load(toy)
+    model.ir_version = 99
+    onnx.save(model, tmp_path / "p.onnx")
+    assert Policy(tmp_path / "p.onnx").contract == Policy(toy).contract
+    model.opset_import[0].version = 99
+    onnx.save(model, tmp_path / "p.onnx")
+    with pytest.raises(CaslError, match=r"onnxruntime [\d.]+ is too old for this policy"):
+        Policy(tmp_path / "p.onnx")

@@ -73,3 +73,44 @@ def test_our_transport_never_reaches_past_the_users_choice(environment, buffer_l
     assert (ElementTree.fromstring(text).find("{*}participant") is not None) == has_udp
     assert variable.startswith("FASTRTPS") == ("heartbeatResponseDelay" in text) == ("ROS_DISTRO" in environment)
     assert transport.profile(environment | {variable: "theirs.xml"}, buffer_limit) is None
+
+
+SHARED = "/**:\n  ros__parameters:\n    use_sim_time: false\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        *(
+            (f"{SHARED}{name}:\n  ros__parameters:\n    max_linear_speed: 0.3\n", f"line 6: .* is under '{name}:'")
+            for name in ("Casl", "agent", "casl_agent", "calls", "rover", "other/casl")
+        ),
+        *(
+            (f"{SHARED}    {name}: 0.3\n", f"line 4: {name}")
+            for name in ("max_linear_velocity", "MAX_LINEAR_SPEED", "speed_limit", "maxSpeed", "casl.max_linear_speed")
+        ),
+        *(
+            (EXAMPLE.replace("[0.15, 0.0]", typed), "line 14: commands.up: .* may have a decimal comma")
+            for typed in ("[0,15, 0]", "[0, 0,5]", "[-0,15, 0.0]", "[0,15,0]")
+        ),
+        ("casl:\n  ros__parameters: {max_linear_speed: 1,5}\n", "line 2: the comma before 5 splits a number"),
+    ],
+)
+def test_a_limit_or_a_speed_is_never_silently_another(tmp_path, text, message):
+    with pytest.raises(CaslError, match=message):
+        load(tmp_path, text)
+
+
+def test_what_is_not_ambiguous_is_read(tmp_path):
+    others = (
+        "/r2/casl:\n  ros__parameters:\n    max_linear_speed: 9\nnav:\n  ros__parameters:\n    max_vel_x: [1,2,3]\n"
+    )
+    text = EXAMPLE.replace("[0.15, 0.0]", "[1,0,0]").replace("\ncasl:", "\n/*/casl:") + others + SHARED
+    loaded = load(tmp_path, text, "/r1", **{"commands.down": "[-0.2, 0]"})
+    assert (loaded.max_linear_speed, loaded.commands["up"], loaded.commands["down"]) == (0.3, (1, 0, 0), (-0.2, 0, 0))
+
+
+@pytest.mark.parametrize("name", ["max_linear_speed", "seed", "sensors.camera.timeout_s", "commands.up"])
+def test_true_is_not_a_number(name):
+    with pytest.raises(CaslError, match=name):
+        settings.parse({name: [True, False] if name == "commands.up" else True})

@@ -1,5 +1,7 @@
 """The pilot's rules, on a made-up clock. test_ros_faults.py tries them over real DDS."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -120,3 +122,57 @@ def test_a_bag_that_loops_the_clock_clears_the_memory_and_drives_on(toy):
     steps, bench.now_ns = len(bench.steps), T0
     assert set(bench.play(1.0)) == {GO}
     assert bench.steps[steps].reset
+
+
+def test_a_whistle_from_before_arming_is_not_obeyed():
+    policy, random = Policy("rover"), np.random.default_rng(0)
+    agent = Agent(policy)
+    pilot, sent = Pilot(agent, policy.contract.actions.twists, DriveSettings(), lambda _: None), []
+    sound = random.integers(-300, 300, (33 * 16_000, 1), np.int16)
+    sound[16_000:24_000] += kit.tone(1100, 0.5, 16_000) // 2
+    for index, block in enumerate(sound.reshape(-1, 1600, 1), 1):
+        now_ns, picture = T0 + index * 100 * MS, kit.picture(120, index)
+        picture[40:60, 55:75] = (210, 30, 40)
+        agent.feed(Reading("microphone", Sound(block, 16_000), now_ns))
+        (step,) = agent.feed(Reading("camera", picture, now_ns))
+        pilot.stepped(step, now_ns)
+        if index == 310:
+            assert (step.action, pilot.enable(now_ns, now_ns)) == ("forward", None)
+        sent.append(pilot.command(now_ns, now_ns))
+    assert set(sent) == {None, STOP}
+
+
+def test_the_share_of_commands_that_the_limits_changed(toy):
+    for limits, share in (({}, 0.04), ({"max_linear_speed": 0.3}, 1), ({"max_linear_acceleration": 0.08}, 0.5)):
+        bench = Bench(toy, **limits)
+        bench.drive()
+        bench.play(9)
+        assert bench.pilot.limited_share == pytest.approx(share, abs=0.02)
+
+
+def test_an_old_request_is_refused_but_a_wrong_clock_costs_only_a_second_try():
+    from casl_runtime.arming import RequestAge
+
+    requests, second = RequestAge(), 1000 * MS
+    assert requests.refusal(T0, T0 + 50 * MS) is None
+    for sent_s in (0, 0, 1, 2, 3):  # all taken together, as the agent wakes
+        assert "too old" in requests.refusal(T0 + sent_s * second, T0 + 8 * second)
+    assert "3600.0 s ago" in requests.refusal(T0, T0 + 3600 * second)
+    assert requests.refusal(T0 + 3 * second, T0 + 3603 * second + 20 * MS) is None
+    assert "too old" in requests.refusal(T0 + 4 * second, T0 + 3612 * second)
+
+
+def test_every_signal_that_would_end_or_suspend_the_process_is_a_request_to_stop():
+    script = """if True:
+        import os, signal, sys
+        from casl_runtime.process import stop_requests
+        for number in map(int, sys.argv[1:]):
+            with stop_requests(on_every_signal=True) as stop:
+                assert not stop.is_set()
+                os.kill(os.getpid(), number)
+                print(number, stop.is_set() or stop.is_suspending)
+                signal.sigtimedwait([number], 0)
+    """
+    numbers = sorted(map(int, kit.CATCHABLE_SIGNALS))
+    lines = kit.command("python", "-c", script, *numbers, preexec_fn=lambda: signal.signal(1, signal.SIG_DFL)).stdout
+    assert lines.splitlines() == [f"{number} True" for number in numbers]

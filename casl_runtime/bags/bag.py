@@ -17,6 +17,7 @@ import zstandard
 from casl_runtime.bags import mcap_file, ros1_file, sqlite_file
 from casl_runtime.bags.storage import DAMAGE, MAX_MESSAGE_BYTES, ZSTD_MAGIC, Message, Storage, Topic, decompress
 from casl_runtime.errors import CaslError
+from casl_runtime.files import head
 from casl_runtime.messages.decode import Read
 from casl_runtime.messages.layouts import Buffer
 
@@ -30,7 +31,7 @@ def is_bag(path: Path) -> bool:
         path.is_dir()
         or path.name == "metadata.yaml"
         or bool(PART.fullmatch(path.name))
-        or _head(path).startswith(MAGICS)
+        or head(path).startswith(MAGICS)
     )
 
 
@@ -109,21 +110,21 @@ class Bag:
 
     def _open(self, file: Path) -> Storage | None:
         label = file.name
-        if _head(file).startswith(ZSTD_MAGIC):
+        if head(file).startswith(ZSTD_MAGIC):
             file = self._unpack(file)
-        head = _head(file)
-        if head.startswith(mcap_file.MAGIC):
+        magic = head(file)
+        if magic.startswith(mcap_file.MAGIC):
             return mcap_file.McapFile(file, label, self.losses)
-        if head.startswith(ros1_file.MAGIC):
+        if magic.startswith(ros1_file.MAGIC):
             return ros1_file.Ros1File(file, label, self.losses)
-        if head.startswith(sqlite_file.MAGIC):
+        if magic.startswith(sqlite_file.MAGIC):
             # After a power cut, the last messages are in a log that sqlite can only apply by writing.
             log = file.with_name(f"{file.name}-wal")
             if has_log := log.is_file() and log.stat().st_size > 0:
                 shutil.copyfile(log, self._scratch_file(log))
                 file = shutil.copyfile(file, self._scratch_file(file))
             return sqlite_file.SqliteFile(file, label, self.losses, is_copy=has_log)
-        self.losses.append(f"{label}: it is {'not MCAP, sqlite3 or a ROS 1 bag' if head else 'empty'}")
+        self.losses.append(f"{label}: it is {'not MCAP, sqlite3 or a ROS 1 bag' if magic else 'empty'}")
         return None
 
     def _unpack(self, file: Path) -> Path:
@@ -147,11 +148,6 @@ class Bag:
     def _scratch_file(self, file: Path) -> Path:
         self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="casl-")
         return Path(self._scratch.name, file.name)
-
-
-def _head(file: Path) -> bytes:
-    with file.open("rb") as opened:
-        return opened.read(16)
 
 
 def _unpacked(read: Read, size: int | None) -> Buffer:

@@ -13,7 +13,7 @@ import numpy as np
 
 from casl_runtime.agent import Observer, Step
 from casl_runtime.contract import SECOND, AudioSensor
-from casl_runtime.files import replacing
+from casl_runtime.files import check_output, head, replacing
 from casl_runtime.policy import Policy
 from casl_runtime.report.film import RATE_HZ, Film
 from casl_runtime.sound import Sound
@@ -30,6 +30,7 @@ class Report(Observer):
     """Written on `close`. For the gate analysis or the map, load the policy with `explains=True`."""
 
     def __init__(self, path: Path, policy: Policy, title: str = "", duration_s: float = 3600) -> None:
+        self.check(path)
         self._path, self._policy, self._title = path, policy, title
         self._spool = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
         self._film = Film(self._spool, policy.contract, duration_s)
@@ -40,6 +41,10 @@ class Report(Observer):
         self._floats: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._spectrogram, self._maps, self._map_shape = bytearray(), bytearray(), (0, 0)
         self._faults: dict[str, int] = {"": 0}
+
+    @staticmethod
+    def check(path: Path) -> None:
+        check_output(path, "a report", lambda: b"<title>casl report</title>" in head(path))
 
     def heard(self, sensor: str, sound: Sound, start_ns: int, restart: bool) -> None:
         self._microphone = self._microphone or sensor

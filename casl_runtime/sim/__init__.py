@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import pkgutil
+import re
 from typing import TYPE_CHECKING
 
 from casl_runtime.errors import CaslError
@@ -24,6 +25,7 @@ TASKS = {
 }
 DOOM_SIZES = {"doom-maze": 4} | {f"doom-maze-{size}": size for size in range(5, 9)}
 ATARI = "atari:"
+GYMNASIUM_ID = re.compile(r"-v\d+$")
 
 
 def make(task: str, worlds: int = 1, seed: int = 0, practice: bool = False) -> Simulator:
@@ -39,13 +41,18 @@ def make(task: str, worlds: int = 1, seed: int = 0, practice: bool = False) -> S
         from casl_runtime.sim.atari import Atari
 
         return Atari(task.removeprefix(ATARI), worlds, seed)
-    if ":" in task:
+    if is_users(task):
         _require("gymnasium", task, "train")
         from casl_runtime.sim import custom
 
         return custom.make(task, worlds, seed, practice)
-    known = ", ".join([*TASKS, "doom-maze", f"{ATARI}GAME", "module:Class"])
+    known = ", ".join([*TASKS, "doom-maze", f"{ATARI}GAME", "module:Class", "a Gymnasium id such as CartPole-v1"])
     raise CaslError(f"there is no task called {task!r}; use one of: {known}")
+
+
+def is_users(task: str) -> bool:
+    """Whether it names a user's own class, or an environment in Gymnasium's registry."""
+    return not task.startswith(ATARI) and (":" in task or GYMNASIUM_ID.search(task) is not None)
 
 
 def task_of(policy: Contract) -> str:

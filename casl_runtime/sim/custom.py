@@ -1,4 +1,4 @@
-"""A user's own Gymnasium environment, named as module:Class. docs/own-tasks.md says how its spaces are read."""
+"""A user's own Gymnasium environment, named as module:Class or by its id. docs/own-tasks.md has the rules."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -25,15 +26,22 @@ from casl_runtime.contract import (
     VectorSensor,
 )
 from casl_runtime.errors import CaslError, explain
+from casl_runtime.sim import GYMNASIUM_ID
 from casl_runtime.sim.base import Observation, Outcome, Simulator
 from casl_runtime.sound import MIN_AUDIO_RATE_HZ, to_float
 
 ONLY = "observation"  # the sensor's name, if the space is not a Dict
+MAX_EPISODE_STEPS = 10_000  # in an environment that states no limit
 
 
 def make(task: str, worlds: int, seed: int, practice: bool) -> Simulator:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+    if GYMNASIUM_ID.search(task):
+        try:
+            return Environments(task, partial(gymnasium.make, task), worlds, seed)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise CaslError(f"Gymnasium cannot make {task}: {explain(error)}") from error
     try:
         named = pkgutil.resolve_name(task)
     except (ImportError, AttributeError, ValueError) as error:
@@ -66,6 +74,7 @@ class Environments(Simulator):
         self.has_success = False
         self._readings = {sensor.name: np.stack([sensor.blank()] * worlds) for sensor in sensors}
         self._is_seeded = np.zeros(worlds, bool)
+        self._steps, self._max_steps = np.zeros(worlds, int), _time_limit(first)
         self.restart(np.arange(worlds))
 
     def reseed(self, random: np.random.Generator) -> None:
@@ -78,6 +87,7 @@ class Environments(Simulator):
             observation, info = self._envs[row].reset(seed=seed)
             self._is_seeded[row], self.has_success = True, self.has_success or "is_success" in info
             self._take(row, observation)
+        self._steps[rows] = 0
 
     def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
         return {name: array[rows].copy() for name, array in self._readings.items()}
@@ -94,6 +104,8 @@ class Environments(Simulator):
             self._take(row, observation)
         if not np.isfinite(reward).all():
             raise CaslError(f"{self._task} gave a reward that is not finite")
+        self._steps += 1
+        truncated |= self._steps >= self._max_steps
         return Outcome(reward, terminated, truncated & ~terminated, success)
 
     def close(self) -> None:
@@ -110,6 +122,17 @@ class Environments(Simulator):
             elif sensor.kind == "vector":
                 value = np.asarray(spaces.flatten(space, value))
             self._readings[sensor.name][row].flat = value
+
+
+def _time_limit(env: gymnasium.Env[Any, Any]) -> int:
+    """A class made directly lacks the limit that `gymnasium.make` would have put round it."""
+    kind = type(env.unwrapped)
+    entry_point = f"{kind.__module__}:{kind.__name__}"
+    specs = (
+        [env.spec] if env.spec else [spec for spec in gymnasium.registry.values() if spec.entry_point == entry_point]
+    )
+    registered = max((spec.max_episode_steps or 0 for spec in specs), default=0)
+    return env.metadata.get("max_episode_steps") or registered or MAX_EPISODE_STEPS
 
 
 def _sensor(name: str, space: spaces.Space[Any], rate_hz: float) -> Sensor:

@@ -69,7 +69,7 @@ class Camera(Device):
     def _open(self) -> None:
         if Path(self.name).is_file():
             raise CaslError(f"{self.name} is a file, not a camera; use: casl replay POLICY {self.name}")
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # silent. It moved in OpenCV 4.13
         if "://" in self.name:
             timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 10_000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 2_000]
             self._video = cv2.VideoCapture(self.name, cv2.CAP_FFMPEG, timeouts)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from casl_runtime import sim
-from casl_runtime.contract import AudioSensor, ImageSensor, Interface, Twist, VectorSensor
+from casl_runtime.contract import AudioSensor, Contract, ImageSensor, Interface, Twist, VectorSensor
 from casl_runtime.errors import CaslError
 from casl_runtime.frames import Picture
 from casl_runtime.readings import Reading, SensorSettings
@@ -19,7 +19,15 @@ from casl_runtime.sound import Sound
 
 def sensor_settings(policy: Interface) -> dict[str, SensorSettings]:
     """A simulated camera may well repeat itself, and a simulated microphone fall silent."""
-    return dict.fromkeys(policy.by_name, SensorSettings(time="header", check_signal=False))
+    return dict.fromkeys(policy.by_name, SensorSettings(time="header", latency_s=0, check_signal=False))
+
+
+def is_greedy(policy: Contract, choice: str) -> bool:
+    """A policy that learned from reward has learned to lean on chance. One that copied a driver would only twitch."""
+    match policy.origin:
+        case {"settings": {"learner": {"algorithm": "guided"}}}:
+            return choice != "sample"
+    return choice == "greedy"
 
 
 class Simulation:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from contextlib import nullcontext
 
 from casl_ros import transport
 from casl_runtime.errors import CaslError, explain
+from casl_runtime.process import StopRequest, stop_requests
 
 PROGRAMS = ("agent", "simulator", "watchdog", "player", "probe")
 
@@ -15,18 +17,23 @@ PROGRAMS = ("agent", "simulator", "watchdog", "player", "probe")
 def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1] not in PROGRAMS:
         sys.exit(f"usage: {__doc__}")
+    with stop_requests(on_every_signal=sys.argv[1] in ("agent", "watchdog")) as stop:
+        if os.environ.get("CASL_LAUNCHED"):  # a launch that is killed leaves its nodes running
+            stop.parent_id = os.getppid()
+        _run(sys.argv[1], stop)
+
+
+def _run(program: str, stop: StopRequest) -> None:
     try:
         import rclpy
         from rclpy.signals import SignalHandlerOptions
     except ImportError as error:
         sys.exit(f"casl: rclpy cannot be imported ({error}); source your ROS set-up, and see casl doctor")
-    from casl_runtime.process import stop_requests
-
-    with stop_requests() as stop, transport.prepared() if sys.argv[1] in ("agent", "probe") else nullcontext():
+    with transport.prepared() if program in ("agent", "probe") else nullcontext():
         # rclpy's own handler would close the context before the last stop could be sent.
         rclpy.init(args=sys.argv, signal_handler_options=SignalHandlerOptions.NO)
         try:
-            importlib.import_module(f"casl_ros.{sys.argv[1]}").main(stop)
+            importlib.import_module(f"casl_ros.{program}").main(stop)
         except (CaslError, OSError) as error:
             rclpy.logging.get_logger("casl").fatal(explain(error))
             sys.exit(2)

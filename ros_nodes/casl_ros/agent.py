@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import time
 import traceback
 from typing import Any
 
@@ -15,12 +16,13 @@ from std_srvs.srv import SetBool, Trigger
 from casl_ros import settings
 from casl_ros.loop import Loop
 from casl_ros.session import Session
-from casl_ros.wheels import ENABLE_SERVICE
+from casl_runtime.arming import RequestAge
 from casl_runtime.errors import CaslError, explain
 from casl_runtime.process import StopRequest, keep_freed_memory
 from casl_runtime.safety import COMMAND_PERIOD_NS
 
 SUCCESS, FAILURE = TransitionCallbackReturn.SUCCESS, TransitionCallbackReturn.FAILURE
+ENABLE_SERVICE = "casl/enable"
 ROS_OWN = ("qos_overrides.", "start_type_description_service", "use_global_arguments")
 
 
@@ -32,7 +34,10 @@ class AgentNode(LifecycleNode):
         self.initial = settings.load(given, self.get_namespace())
         self.set_parameters([Parameter("use_sim_time", value=self.initial.use_sim_time)])
         self._names = ["use_sim_time"]
-        self._declare(self.initial.model_dump(exclude={"use_sim_time"}))
+        self._shown: set[str] = set()  # parameters that nobody set, and that only show what is in force
+        self._request_age = RequestAge()
+        stated = {name: each.model_dump(exclude_unset=True) for name, each in self.initial.sensors.items()}
+        self._declare(self.initial.model_dump(exclude={"use_sim_time"}) | {"sensors": stated})
         self.add_on_set_parameters_callback(self._check_change)
         self.create_service(SetBool, ENABLE_SERVICE, self._on_enable)
         self.create_service(Trigger, "casl/reset", self._on_reset)
@@ -47,8 +52,12 @@ class AgentNode(LifecycleNode):
         except Exception:  # rclpy would swallow it without a word
             self.get_logger().error(traceback.format_exc())
             return FAILURE
-        sensors = {name: type(each)().model_dump() for name, each in session.inputs.items()}
-        self._declare({"sensors": sensors})
+        for name in self._shown:
+            self.undeclare_parameter(name)
+            self._names.remove(name)
+        stated = set(self._names)
+        self._declare({"sensors": {name: each.model_dump() for name, each in session.inputs.items()}})
+        self._shown = set(self._names) - stated
         self.session = session
         self.get_logger().info(f"{session.agent.policy.path.name} is running on {session.agent.policy.provider}")
         return SUCCESS
@@ -84,13 +93,19 @@ class AgentNode(LifecycleNode):
                 session.close()
 
     def _on_enable(self, request: Any, response: Any) -> Any:
-        refusal = None
-        if request.data:
-            refusal = self.session.enable() if self.session else "the node is not configured"
-        elif self.session:
-            self.session.stop("disabled by request")
-        response.success = refusal is None
-        response.message = f"not armed: {refusal}" if refusal else "armed" if request.data else "disarmed"
+        if not request.data:
+            if self.session:
+                self.session.stop("disabled by request")
+            response.success, response.message = True, "disarmed"
+        elif not self.session:
+            response.message = "not armed: the node is not configured"
+        elif stale := self._request_age.refusal(self.loop.sent_ns, time.time_ns()):
+            response.message = f"not armed: {stale}"
+            self.get_logger().warning(response.message)
+        elif refusal := self.session.enable():
+            response.message = f"not armed: {refusal}"
+        else:
+            response.success, response.message = True, ". Warning: ".join(["armed", *self.session.warnings()])
         return response
 
     def _on_reset(self, _request: Any, response: Any) -> Any:
@@ -109,7 +124,7 @@ class AgentNode(LifecycleNode):
                 self._names.append(name)
 
     def _values(self) -> dict[str, Any]:
-        return {name: _plain(self.get_parameter(name).value) for name in self._names}
+        return {name: _plain(self.get_parameter(name).value) for name in self._names if name not in self._shown}
 
     def _check_change(self, changes: list[Parameter]) -> SetParametersResult:
         ours = {change.name: _plain(change.value) for change in changes if not change.name.startswith(ROS_OWN)}
@@ -119,6 +134,7 @@ class AgentNode(LifecycleNode):
             settings.parse(self._values() | ours)
         except CaslError as error:
             return SetParametersResult(successful=False, reason=str(error))
+        self._shown -= set(ours)
         return SetParametersResult(successful=True)
 
 
@@ -141,6 +157,12 @@ def main(stop: StopRequest) -> None:
                 if node.session:
                     node.session.stop(f"error: {explain(error)}")
                 node.get_logger().error(traceback.format_exc(), throttle_duration_sec=5)
+            if node.session and node.session.rival:
+                raise CaslError(node.session.rival)
+            if stop.is_suspending:
+                if node.session:
+                    node.session.stop_fully("suspended")
+                stop.suspend()
     finally:
         node.release(stop.reason or "the agent is exiting")
         node.destroy_node()

@@ -1,7 +1,7 @@
 """One thread's loop round a node: messages as they come, and a tick on the steady clock.
 
 rclpy's executor rebuilds its whole wait set in Python for each callback, which costs more than a policy's step.
-So subscriptions are waited on directly, as `rclpy.wait_for_message` does, and the executor only serves services.
+So subscriptions are waited on directly, as `rclpy.wait_for_message` does, and so are services.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from rclpy.executors import SingleThreadedExecutor
 from rclpy.impl.implementation_singleton import rclpy_implementation as rcl
 from rclpy.node import Node
 
@@ -22,12 +21,10 @@ NEWEST_ONLY = 5
 class Loop:
     def __init__(self, node: Node, period_ns: int, tick: Callable[[], None]) -> None:
         self._node, self._period_ns, self._tick = node, period_ns, tick
-        self._executor = SingleThreadedExecutor(context=node.context)
-        self._executor.add_node(node)
         self._wait_sets: dict[tuple[int, int], Any] = {}
         self._bell = node.create_guard_condition(lambda: None)
         self._due_ns = 0
-        self.sent_ns = 0  # when the message in hand was published, by its sender's wall clock
+        self.sent_ns = 0  # when the message or request in hand was published, by its sender's wall clock
         self.on_wake: Callable[[], None] | None = None
 
     def wake(self) -> None:
@@ -60,10 +57,15 @@ class Loop:
             self._serve()
 
     def _serve(self) -> None:
-        for _ in range(16):
-            if not self._wait([], list(self._node.services), 0).get_ready_entities("service"):
-                return
-            self._executor.spin_once(0)
+        services = list(self._node.services)
+        ready = self._wait([], services, 0).get_ready_entities("service") if services else ()
+        for service in (service for service in services if service.handle.pointer in ready):
+            for _ in range(service.qos_profile.depth):
+                request, header = service.handle.service_take_request(service.srv_type.Request)
+                if header is None:
+                    break
+                self.sent_ns = header.source_timestamp
+                service.send_response(service.callback(request, service.srv_type.Response()), header)
 
     def _wait(self, subscriptions: list[Any], services: list[Any], timeout_ns: int) -> Any:
         sizes = (len(subscriptions), len(services))
@@ -71,7 +73,8 @@ class Loop:
             self._wait_sets[sizes] = rcl.WaitSet(sizes[0], 1, 0, 0, sizes[1], 0, self._node.context.handle)
         wait_set = self._wait_sets[sizes]
         wait_set.clear_entities()
-        wait_set.add_guard_condition(self._bell.handle)
+        if not services:  # any wait on the bell silences it, so only one that `on_wake` follows may
+            wait_set.add_guard_condition(self._bell.handle)
         for subscription in subscriptions:
             wait_set.add_subscription(subscription.handle)
         for service in services:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,25 +10,26 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.node import Node
-from std_msgs.msg import String
 
+from casl_ros.heartbeat import Heart
 from casl_ros.inputs import TopicInputs
 from casl_ros.lockstep import DECISION_TOPIC, DEPTH, SIMULATOR_NODE, SimInputs
 from casl_ros.loop import Loop
 from casl_ros.settings import NodeSettings
-from casl_ros.wheels import HEARTBEAT_QOS, HEARTBEAT_TOPIC, Wheels
+from casl_ros.wheels import Wheels
 from casl_runtime.agent import Agent, Observer, Step
 from casl_runtime.contract import STOP
 from casl_runtime.diagnostics import Diagnostics
 from casl_runtime.errors import CaslError
 from casl_runtime.messages import encode, layouts
-from casl_runtime.outputs import Trace
+from casl_runtime.messages.encode import ERROR, OK, WARN
 from casl_runtime.policy import Policy
 from casl_runtime.readings import Reading
 from casl_runtime.recorder import Recorder
 from casl_runtime.safety import STOP_BURST, Pilot
 from casl_runtime.sources import simulated
 from casl_runtime.sources.devices import Devices, steady_ns
+from casl_runtime.trace import Trace
 
 LOOK_EVERY_S, DIAGNOSE_EVERY_S = 0.5, 1.0
 
@@ -38,13 +38,17 @@ class Session(Observer):
     def __init__(self, node: Node, loop: Loop, settings: NodeSettings) -> None:
         self._node, self._settings, self._log = node, settings, node.get_logger()
         self.is_active = False
+        self.rival = ""  # why this agent must end, once it has given way to another
         self._is_sim = settings.source == "sim"
         policy = Policy(settings.policy, settings.provider)
         self.inputs = settings.inputs(policy.contract)
         self.commands = settings.command_table(policy.contract)
+        is_greedy = (
+            simulated.is_greedy(policy.contract, settings.choice) if self._is_sim else settings.choice != "sample"
+        )
         self.agent = Agent(
             policy,
-            greedy=settings.choice == "greedy" or (settings.choice == "auto" and not self._is_sim),
+            greedy=is_greedy,
             seed=settings.seed,
             muted=settings.mute,
             sensors=simulated.sensor_settings(policy.contract) if self._is_sim else self.inputs,
@@ -54,7 +58,7 @@ class Session(Observer):
         self._strangers: set[str] = set()
         self._now_ns: Callable[[], int] = self._stamp_ns if settings.use_sim_time else steady_ns
         self._topics: TopicInputs | None = None
-        self._recorder: Recorder | None = None
+        self._outputs: dict[str, Recorder | Trace] = {}
         self._last_decision = b""
         self._looked = self._diagnosed = 0.0
         layouts.store()
@@ -62,7 +66,9 @@ class Session(Observer):
             self._wheels = Wheels(node, "cmd_vel", settings.command_type == "twist_stamped", settings.frame_id)
             self._resources.callback(lambda: self._wheels.close())
             self._decisions = self._publisher(DiagnosticArray, DECISION_TOPIC, DEPTH)
-            self._heartbeats = self._publisher(String, HEARTBEAT_TOPIC, HEARTBEAT_QOS)
+            self._heart = Heart(node, self._give_way)
+            self._resources.callback(self._heart.close)
+            self.pilot.outside_fault = self._unguarded
             self._statuses = self._publisher(DiagnosticArray, "/diagnostics", 10)
             self._open_inputs(loop)
             self._open_outputs()
@@ -75,13 +81,20 @@ class Session(Observer):
         """Arm, or return why not."""
         if not self.is_active:
             return "the node is not active"
-        self._arms_itself, self._strangers = False, set()
         self._match_subscriber()
-        refusal = self.pilot.enable(self._now_ns(), time.monotonic_ns())
+        if self._settings.require_watchdog and (self._arms_itself or not self.pilot.armed):
+            is_base_listening = self._wheels.publisher.get_subscription_count() > 0
+            if refusal := self._heart.unready(is_base_listening):
+                return refusal
+        if refusal := self.pilot.enable(self._now_ns(), time.monotonic_ns()):
+            return refusal
+        self._arms_itself, self._strangers = False, set()
         self._beat()  # so that the watchdog is on guard before the first command
-        if not refusal and not self._heartbeats.get_subscription_count():
-            self._log.warning("no watchdog is listening, so nothing will stop the base if this process dies")
-        return refusal
+        return None
+
+    def warnings(self) -> list[str]:
+        """What a person who arms it should know."""
+        return [*self.agent.fusion.doubts().values(), *filter(None, [self._wheels.unheard()])]
 
     def stop(self, reason: str) -> None:
         self._arms_itself = False
@@ -89,8 +102,11 @@ class Session(Observer):
         self._command()
 
     def halt(self, reason: str) -> None:
-        """Stop, and see the whole burst of zeros out, since the loop may never tick again."""
         self.is_active = False
+        self.stop_fully(reason)
+
+    def stop_fully(self, reason: str) -> None:
+        """Stop, and see the whole burst of zeros out, since the loop may never tick again."""
         self.stop(reason)
         # Fast DDS takes back what is still unread when a publisher goes, so the last messages get time too.
         for _ in range(STOP_BURST + 2 if self.pilot.is_commanding else 0):
@@ -101,6 +117,8 @@ class Session(Observer):
     def tick(self) -> None:
         if self.is_active and not self._is_sim:
             self.agent.tick(self._now_ns())
+        if not self._is_sim and not self._wheels.publisher.get_subscription_count():
+            self.pilot.start_from_rest()  # a base that comes later must not be sent off at full speed
         self._command()
         self._beat()
         now = time.monotonic()
@@ -148,21 +166,27 @@ class Session(Observer):
         return listeners == {SIMULATOR_NODE}
 
     def _beat(self) -> None:
-        wheels = self._wheels
-        beat = {"commanding": self.pilot.is_commanding, "stamp_ns": self._stamp_ns()}
-        where = {"topic": wheels.topic, "is_stamped": wheels.is_stamped, "frame_id": wheels.frame_id}
-        self._heartbeats.publish(String(data=json.dumps(beat | {"wheels": where})))
+        self._heart.beat(self.pilot.is_commanding, self._stamp_ns(), self._wheels)
+
+    def _unguarded(self) -> str | None:
+        """An agent that armed itself moves nothing but the simulator, and so needs no watchdog."""
+        return self._heart.fault() if self._settings.require_watchdog and not self._arms_itself else None
+
+    def _give_way(self, reason: str) -> None:
+        self.rival = reason
 
     def _stamp_ns(self) -> int:
         return self._node.get_clock().now().nanoseconds if self._settings.use_sim_time else time.time_ns()
 
     def _match_subscriber(self) -> None:
-        """Never while commanding: a base that is moving must still be able to hear the stop."""
-        if self._settings.command_type != "auto" or (self.pilot.is_commanding and not self._is_sim):
+        """Never while a base hears our commands, since it must still be able to hear the stop."""
+        is_heard = self.pilot.is_commanding and not self._is_sim and self._wheels.listeners()
+        if self._settings.command_type != "auto" or is_heard:
             return
         if (is_stamped := self._wheels.subscribers_want_stamped()) not in (None, self._wheels.is_stamped):
             self._wheels.close()
             self._wheels = Wheels(self._node, "cmd_vel", bool(is_stamped), self._settings.frame_id)
+            self._beat()  # so that the watchdog changes too
             self._log.info(f"commands are now {'TwistStamped' if is_stamped else 'Twist'}, to match the subscriber")
 
     def _announce(self, news: str) -> None:
@@ -174,10 +198,18 @@ class Session(Observer):
 
     def _diagnose(self) -> None:
         name = self._node.get_fully_qualified_name().lstrip("/")
-        statuses = self._diagnostics.statuses(name, self._now_ns(), self._recorder.problem if self._recorder else None)
+        statuses = self._diagnostics.statuses(name, self._now_ns(), self._parts())
         self._statuses.publish(encode.diagnostics(self._stamp_ns(), statuses, hardware=name))
         for change in self._diagnostics.changes(statuses):
             self._log.warning(change)
+
+    def _parts(self) -> dict[str, tuple[int, str]]:
+        troubles: dict[str, tuple[int, str | None]] = {}
+        if not self._arms_itself:
+            troubles["base"] = (WARN, self._wheels.unheard())
+            troubles["watchdog"] = (ERROR if self._settings.require_watchdog else WARN, self._heart.fault())
+        troubles |= {name: (ERROR, output.problem) for name, output in self._outputs.items()}
+        return {name: (level, trouble) if trouble else (OK, "ok") for name, (level, trouble) in troubles.items()}
 
     def _publisher(self, message_class: Any, topic: str, qos: Any) -> Any:
         publisher = self._node.create_publisher(message_class, topic, qos)
@@ -212,16 +244,22 @@ class Session(Observer):
         self._diagnostics = Diagnostics(self.agent, self.pilot)
         self.agent.observers += [self, self._diagnostics]
         self._resources.callback(self.agent.observers.clear)
-        if self._settings.trace:
-            trace = Trace(Path(self._settings.trace).expanduser(), self.agent.policy.contract)
-            self._resources.callback(trace.close)
-            self.agent.observers.append(trace)
-        if self._settings.record:
-            self._recorder = Recorder(
-                Path(self._settings.record).expanduser(), self.agent, lambda text: self._log.error(text)
-            )
-            self._resources.callback(self._recorder.close, timeout_s=4)
-            self.agent.observers.append(self._recorder)
+        record, trace = (
+            Path(path).expanduser() if path else None for path in (self._settings.record, self._settings.trace)
+        )
+
+        def complain(text: str) -> None:  # rclpy's logger needs a call site of its own for each severity
+            self._log.error(text)
+
+        if trace:  # before anything is written
+            Trace.check(trace)
+        if record:
+            self._outputs["recording"] = recorder = Recorder(record, self.agent, complain)
+            self._resources.callback(recorder.close, timeout_s=4)
+        if trace:
+            self._outputs["trace"] = Trace(trace, self.agent.policy.contract, complain, wait=self._is_sim)
+            self._resources.callback(self._outputs["trace"].close)
+        self.agent.observers += self._outputs.values()
 
     def _feed(self, *readings: Reading) -> None:
         for reading in readings:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -13,10 +14,13 @@ from casl_runtime import typed
 from casl_runtime.contract import Contract, Twist
 from casl_runtime.errors import CaslError
 from casl_runtime.policy import Provider
-from casl_runtime.readings import SensorSettings
+from casl_runtime.readings import SensorSettings, as_trained
 from casl_runtime.safety import DriveSettings
 
 NODE_NAME = "casl"
+LIMITS = [name for name in DriveSettings.model_fields if name.startswith("max_")]
+LIKE_A_LIMIT = re.compile(r"(?=.*(max|limit|top_))(?=.*(vel(?!l)|speed|acc))", re.IGNORECASE)
+LIKE_OUR_NAME = re.compile(r"(casl|cals)[_-]?(agent|node|ros)?|agent", re.IGNORECASE)
 
 
 class InputSettings(SensorSettings):
@@ -37,8 +41,8 @@ class NodeSettings(DriveSettings):
     camera: str = Field("", description="The topic or device of the policy's first camera")
     microphone: str = Field("", description="The topic or device of the policy's first microphone")
     mute: typed.Names = Field((), description="Sensors to feed blanks to")
-    provider: Provider = Field("cpu", description="cpu, cuda or tensorrt. It is an error if it cannot be used")
-    choice: Literal["auto", "greedy", "sample"] = Field("auto", description="auto samples only in the simulator")
+    provider: Provider = Field("cpu", description="cpu, cuda, tensorrt or webgpu. It is an error if it cannot be used")
+    choice: Literal["auto", "greedy", "sample"] = Field("auto", description="auto is greedy on real sensors")
     seed: int = Field(0, ge=0, lt=1 << 63, description="For sampling")
     command_type: Literal["auto", "twist", "twist_stamped"] = Field("auto", description="auto matches the subscriber")
     frame_id: str = Field("base_link", description="Of TwistStamped commands")
@@ -51,9 +55,9 @@ class NodeSettings(DriveSettings):
 
     def inputs(self, policy: Contract) -> dict[str, InputSettings]:
         """For each of the policy's sensors."""
-        for name in (*self.sensors, *self.mute):
+        for name in self.mute:
             policy.sensor(name)
-        inputs = {name: self.sensors.get(name, InputSettings()) for name in policy.by_name}
+        inputs = as_trained(policy, self.sensors, InputSettings)
         for kind, source in (("image", self.camera), ("audio", self.microphone)):
             if source and self.source == "sim":
                 raise CaslError(f"the simulator would ignore {source}; add source:=topics or source:=devices")
@@ -107,7 +111,7 @@ def parse(flat: Mapping[str, Any], places: Mapping[str, str] | None = None) -> N
         else:
             known = [*plain, f"commands.{rest or 'ACTION'}"]
             known += [f"sensors.{sensor or 'camera'}.{key}" for key in InputSettings.model_fields]
-            raise wrong(name, f"there is no such parameter{typed.suggestion(name, known)}")
+            raise wrong(name, f"there is no such parameter{typed.suggestion(name.lower(), known)}")
     try:
         return NodeSettings.model_validate(nested)
     except ValidationError as error:
@@ -129,29 +133,75 @@ def load(overrides: Mapping[str, Any], namespace: str) -> NodeSettings:
 
 def _read_file(path: Path, namespace: str) -> tuple[dict[str, Any], dict[str, str]]:
     """casl reads the file itself, because ROS would pass over a `casl:` section in a namespace, limits and all."""
-    leaves = typed.leaves(path)
     full_name = f"{namespace}/{NODE_NAME}".strip("/")
-    shared = ("**", f"{namespace}/**".strip("/"), f"{namespace}/*".strip("/"))
-    sections = [*shared, f"**/{NODE_NAME}", NODE_NAME, full_name]  # a later one overrides an earlier
-    found = []
-    for keys, value, place in leaves:
-        if value is None and ({keys[-1]} & {"sensors", "commands", "ros__parameters"} or keys[-2:-1] == ("sensors",)):
-            continue  # a heading with nothing under it
-        split = keys.index("ros__parameters") if "ros__parameters" in keys else 0
-        section, name = "/".join(key.strip("/") for key in keys[:split]), ".".join(keys[split + 1 :])
-        if not split:
-            raise CaslError(f"{place}: {keys[-1]} is not indented under '{NODE_NAME}:' and then 'ros__parameters:'")
-        # A section for every node can hold what only other nodes know.
-        is_foreign = section in shared and not difflib.get_close_matches(
-            name.split(".")[0], NodeSettings.model_fields, cutoff=0.85
-        )
-        if section in sections and name and not is_foreign:
-            if value is None:
-                raise CaslError(f"{place}: {name} has no value; give it one, or remove the line")
-            found.append((sections.index(section), name, value, place))
-    if not found:
+    sections = _sections(path)
+    ours = [section for section in sections if section == NODE_NAME or _matches(section, full_name)]
+    # The more exactly a section names this node, the later it comes, and a later one overrides an earlier.
+    ours.sort(key=lambda section: (section.endswith(NODE_NAME), "*" not in section, len(section)))
+    values, places = {}, {}
+    for section in ours:
+        for name, (value, place) in sections[section].items():
+            if section.endswith(NODE_NAME) or _is_meant_for_us(name, place):
+                if value is None:
+                    raise CaslError(f"{place}: {name} has no value; give it one, or remove the line")
+                values[name], places[name] = value, place
+    if not values:
         raise CaslError(
             f"{path} has no parameters for {NODE_NAME}; put them under '{NODE_NAME}:' and 'ros__parameters:'"
         )
-    found.sort(key=lambda entry: entry[0])
-    return {name: value for _, name, value, _ in found}, {name: place for _, name, _, place in found}
+    is_named = any(section.endswith(NODE_NAME) for section in ours)
+    for section in (section for section in sections if section not in ours):
+        _check_other(section, sections[section], full_name, is_named)
+    return values, places
+
+
+Section = dict[str, tuple[Any, str]]  # each parameter's value and place
+
+
+def _sections(path: Path) -> dict[str, Section]:
+    sections: dict[str, Section] = {}
+    for keys, value, place in typed.leaves(path):
+        if value is None and ({keys[-1]} & {"sensors", "commands", "ros__parameters"} or keys[-2:-1] == ("sensors",)):
+            continue  # a heading with nothing under it
+        split = keys.index("ros__parameters") if "ros__parameters" in keys else 0
+        if not split:
+            raise CaslError(f"{place}: {keys[-1]} is not indented under '{NODE_NAME}:' and then 'ros__parameters:'")
+        if name := ".".join(keys[split + 1 :]):
+            sections.setdefault("/".join(key.strip("/") for key in keys[:split]), {})[name] = (value, place)
+    return sections
+
+
+def _matches(section: str, full_name: str) -> bool:
+    """As in ROS, * stands for one part of a name, and ** for any number."""
+    wildcards = {"*": r"/\w+", "**": r"(/\w+)*"}
+    pattern = "".join(wildcards.get(part, f"/{re.escape(part)}") for part in section.split("/"))
+    return re.fullmatch(pattern, f"/{full_name}") is not None
+
+
+def _is_meant_for_us(name: str, place: str) -> bool:
+    """A section for every node can hold what only other nodes know. A limit must never be lost among those."""
+    first, last = name.lower().split(".")[0], name.lower().split(".")[-1]
+    if difflib.get_close_matches(first, NodeSettings.model_fields, cutoff=0.85) or last in LIMITS:
+        return True
+    if LIKE_A_LIMIT.match(first):
+        raise CaslError(
+            f"{place}: {name} is not one of casl's limits ({', '.join(LIMITS)}); use one of those, or if it is"
+            " another node's, move it under that node's name"
+        )
+    return False
+
+
+def _check_other(section: str, parameters: Section, full_name: str, is_named: bool) -> None:
+    """Refuse a section that names no node like ours, and yet was probably written for this one."""
+    node, (name, (_, place)) = section.rpartition("/")[2], next(iter(parameters.items()))
+    if node == NODE_NAME:
+        is_mistaken = not is_named  # otherwise it is another robot's
+    else:
+        groups = {each.split(".")[0] for each in parameters}
+        has_only_ours = groups <= set(NodeSettings.model_fields) and groups & {*LIMITS, "policy"}
+        is_mistaken = bool(LIKE_OUR_NAME.fullmatch(node) or has_only_ours)
+    if is_mistaken:
+        raise CaslError(
+            f"{place}: {name} is under '{section}:', which this node (/{full_name}) would pass over;"
+            f" put this node's parameters under '{NODE_NAME}:'"
+        )

@@ -1,53 +1,89 @@
-"""Stops the base if the agent hangs or dies while commanding it. Each heartbeat says where commands go."""
+"""Stops the base if an agent hangs or dies while commanding it. Each heartbeat says where commands go."""
 
 from __future__ import annotations
 
 import json
 import time
-from typing import Any
+from dataclasses import dataclass
 
 from rclpy.node import Node
 from std_msgs.msg import String
-from std_srvs.srv import SetBool
 
+from casl_ros.heartbeat import ANSWER_TOPIC, HEARTBEAT_TOPIC, QOS, Answer, Beat, packed
 from casl_ros.loop import Loop
-from casl_ros.wheels import ENABLE_SERVICE, HEARTBEAT_QOS, HEARTBEAT_TOPIC, Wheels
+from casl_ros.wheels import Wheels
 from casl_runtime.contract import SECOND
 from casl_runtime.process import StopRequest
 from casl_runtime.safety import COMMAND_PERIOD_NS, HANG_NS, STOP, STOP_BURST
 
+FORGET_NS = 10 * SECOND  # an agent that has been silent for so long is gone
+
+
+@dataclass
+class Ward:
+    """One agent, as it was last heard."""
+
+    beat: Beat
+    heard_ns: int
+    is_overruled: bool = False  # its base was stopped. It gets no answer until it has disarmed, which makes it disarm
+
+    @property
+    def is_driving(self) -> bool:
+        return self.beat.commanding and not self.is_overruled
+
 
 class Watchdog(Node):
+    """It keeps each agent's heartbeats apart, so that an idle one cannot hide the silence of one that drives."""
+
     def __init__(self) -> None:
         super().__init__("casl_watchdog")
-        self._wheels: Wheels | None = None
-        self._where: dict[str, Any] = {}
-        self.is_on_guard = False
-        self._heard_ns = self._stamp_ns = 0
-        self._enable = self.create_client(SetBool, ENABLE_SERVICE)
-        self.create_subscription(String, HEARTBEAT_TOPIC, self._on_heartbeat, HEARTBEAT_QOS)
+        self.is_leaving = False
+        self._wards: dict[str, Ward] = {}
+        self._wheels: dict[str, Wheels] = {}  # by topic
+        self._answers = self.create_publisher(String, ANSWER_TOPIC, QOS)
+        self.create_subscription(String, HEARTBEAT_TOPIC, self._on_beat, QOS)
+
+    @property
+    def is_on_guard(self) -> bool:
+        return any(ward.is_driving for ward in self._wards.values())
 
     def tick(self) -> None:
-        if self.is_on_guard and time.monotonic_ns() - self._heard_ns > HANG_NS:
-            self.stop_base("the agent has hung or died")
+        for name, ward in list(self._wards.items()):
+            silent_ns = time.monotonic_ns() - ward.heard_ns
+            if ward.is_driving and silent_ns > HANG_NS:
+                self._stop_base(ward)
+            elif silent_ns > FORGET_NS:
+                del self._wards[name]
 
-    def stop_base(self, reason: str) -> None:
-        assert self._wheels
-        self.is_on_guard = False
+    def _stop_base(self, ward: Ward) -> None:
+        ward.is_overruled, wheels = True, self._wheels[ward.beat.wheels["topic"]]
         for sent in range(STOP_BURST):
-            self._wheels.send(STOP, self._stamp_ns + time.monotonic_ns() - self._heard_ns)
-            if not sent:  # if it was only the heartbeat that failed, the agent must not drive on either
-                self._enable.remove_pending_request(self._enable.call_async(SetBool.Request(data=False)))
-                self.get_logger().error(f"{reason}; sent a stop on {self._wheels.topic}")
+            wheels.send(STOP, ward.beat.stamp_ns + time.monotonic_ns() - ward.heard_ns)
+            if not sent:
+                self.get_logger().error(f"the agent has hung or died; sent a stop on {wheels.topic}")
             time.sleep(COMMAND_PERIOD_NS / SECOND)
 
-    def _on_heartbeat(self, message: String) -> None:
-        beat = json.loads(message.data)
-        if beat["wheels"] != self._where:  # connect now, long before the stop is needed
-            if self._wheels:
-                self._wheels.close()
-            self._wheels, self._where = Wheels(self, **beat["wheels"]), beat["wheels"]
-        self.is_on_guard, self._stamp_ns, self._heard_ns = beat["commanding"], beat["stamp_ns"], time.monotonic_ns()
+    def _on_beat(self, message: String) -> None:
+        beat = Beat(**json.loads(message.data))
+        known = self._wards.get(beat.agent)
+        is_overruled = bool(known and known.is_overruled and beat.commanding)
+        self._wards[beat.agent] = Ward(beat, time.monotonic_ns(), is_overruled)
+        wheels = self._connect(beat)
+        if wheels and not (is_overruled or self.is_leaving):
+            reaches_base = wheels.publisher.get_subscription_count() > 0
+            self._answers.publish(packed(Answer(beat.agent, beat.age_ns, reaches_base)))
+
+    def _connect(self, beat: Beat) -> Wheels | None:
+        """Long before the stop is needed. A topic has one type, which an idle agent may not take from a driving one."""
+        topic = beat.wheels["topic"]
+        if wheels := self._wheels.get(topic):
+            if (wheels.is_stamped, wheels.frame_id) == (beat.wheels["is_stamped"], beat.wheels["frame_id"]):
+                return wheels
+            if self.is_on_guard and not beat.commanding:
+                return None
+            wheels.close()
+        self._wheels[topic] = Wheels(self, **beat.wheels)
+        return self._wheels[topic]
 
 
 def main(stop: StopRequest) -> None:
@@ -55,10 +91,20 @@ def main(stop: StopRequest) -> None:
     loop = Loop(node, COMMAND_PERIOD_NS // 2, node.tick)
     while not stop.is_set():
         loop.once()
-    # Ctrl-C reaches both at once. Stay until the agent has stopped the base itself, or has failed to.
-    deadline_ns = time.monotonic_ns() + HANG_NS
+        if stop.is_suspending:
+            _see_off(node, loop)
+            stop.suspend()
+    _see_off(node, loop)
+    node.destroy_node()
+
+
+def _see_off(node: Watchdog, loop: Loop) -> None:
+    """Answer no more, and stay until the agent has stopped the base or has failed to.
+
+    One that still drives on after that has another watchdog.
+    """
+    node.is_leaving, deadline_ns = True, time.monotonic_ns() + 3 * HANG_NS
+    loop.once(until_ns=time.monotonic_ns())  # the agent may only just have armed
     while node.is_on_guard and time.monotonic_ns() < deadline_ns:
         loop.once()
-    if node.is_on_guard:
-        node.stop_base("the watchdog is exiting while the agent drives")
-    node.destroy_node()
+    node.is_leaving = False

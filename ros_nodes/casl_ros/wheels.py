@@ -6,14 +6,12 @@ from typing import Any
 
 from geometry_msgs.msg import Twist, TwistStamped
 from rclpy.node import Node
-from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 from casl_runtime import contract
 from casl_runtime.contract import SECOND
 
-HEARTBEAT_TOPIC, ENABLE_SERVICE = "casl/heartbeat", "casl/enable"
-# On a reliable topic, one lost beat would hold back those behind it, and look like a hang.
-HEARTBEAT_QOS = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+TYPE_NAMES = {False: "geometry_msgs/msg/Twist", True: "geometry_msgs/msg/TwistStamped"}  # by whether it is stamped
+ONLOOKERS = ("_ros2cli", "rosbag2_recorder")  # how the nodes of `ros2 topic echo` and `ros2 bag record` begin
 
 
 class Wheels:
@@ -35,12 +33,25 @@ class Wheels:
     def subscribers_want_stamped(self) -> bool | None:
         """A tool such as `ros2 topic echo` takes whichever type it finds, so one stamped subscriber decides."""
         types = {info.topic_type for info in self._node.get_subscriptions_info_by_topic(self.topic)}
-        return "geometry_msgs/msg/TwistStamped" in types if types else None
+        return TYPE_NAMES[True] in types if types else None
 
     def listeners(self) -> set[str]:
-        """The nodes that subscribe, but for `ros2 topic echo` and `ros2 bag record`."""
-        names = {info.node_name for info in self._node.get_subscriptions_info_by_topic(self.topic)}
-        return {name for name in names if not name.startswith(("_ros2cli", "rosbag2_recorder"))}
+        """The nodes that subscribe to our type, but for onlookers."""
+        subscriptions = self._node.get_subscriptions_info_by_topic(self.topic)
+        names = {info.node_name for info in subscriptions if info.topic_type == TYPE_NAMES[self.is_stamped]}
+        return {name for name in names if not name.startswith(ONLOOKERS)}
+
+    def unheard(self) -> str | None:
+        """A warning, if no base would hear a command."""
+        if self.listeners():
+            return None
+        others = [
+            topic
+            for topic, types in self._node.get_topic_names_and_types()
+            if topic != self.topic and set(types) & set(TYPE_NAMES.values()) and self._node.count_subscribers(topic)
+        ]
+        fix = f"set cmd_vel:= to its topic, which may be {' or '.join(sorted(others))}" if others else "start it"
+        return f"no base listens for a {TYPE_NAMES[self.is_stamped].split('/')[-1]} on {self.topic}; {fix}"
 
     def close(self) -> None:
         self._node.destroy_publisher(self.publisher)

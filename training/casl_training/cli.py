@@ -71,7 +71,7 @@ class Train(Learn):
     """
 
     task: Annotated[Positional[str], arg(metavar="TASK")]
-    """mining, door, door-random-key, rover, goal-search, doom-maze, atari:GAME, or module:Class for your own."""
+    """mining, door, door-random-key, rover, goal-search, doom-maze, atari:GAME, module:Class or a Gymnasium id."""
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
 
 
@@ -152,13 +152,16 @@ def _imitate(command: Imitate) -> dict[str, Any]:
     progress, folder, resumed, init = _plan(command, presets.defaults(IMITATE))
     if progress.settings.learner.algorithm != "guided":
         raise CaslError("recordings have no rewards, so they can only be copied; use --learner.algorithm guided")
-    from casl_training.imitation.teach import Course, teach
+    from casl_training.imitation.course import Course
+    from casl_training.imitation.teach import teach
 
     course = Course.of(described, command.bags, command.hold_out, command.cache or folder / "cache")
+    print(console.as_text({"found": (found := course.summary())}), file=sys.stderr)
     if command.epochs or not (command.steps or resumed):
         settings = presets.changed(progress.settings, {"steps": course.steps(command.epochs)})
         progress = progress.model_copy(update={"settings": settings})
-    return teach(course, progress, folder, command.machine, resumed, init)
+    result = teach(course, progress, folder, command.machine, resumed, init)
+    return {"found": found} | result if command.json else result
 
 
 def _plan(command: Learn, defaults: Settings) -> tuple[Progress, Path, Checkpoint | None, Checkpoint | None]:

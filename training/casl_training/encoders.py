@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from casl_runtime.contract import AudioSensor, ImageSensor, Sensor, is_pose
-from casl_training.hearing import LogMel, StretchedCepstra
+from casl_training.hearing import LogMel, Peaks, StretchedCepstra
 from casl_training.layers import (
     Convolution,
     FramesAsChannels,
@@ -94,6 +94,8 @@ class Encoder(nn.Module):
             self.prepare.append(LogMel(sensor, settings.mel_bands))
             if settings.sound == "mfcc":
                 self.prepare.append(StretchedCepstra(settings.mel_bands))
+            elif settings.sound == "peaks":
+                self.prepare.append(Peaks())
         elif is_pose(sensor):  # the odometer has prepared it
             blank = torch.zeros(1, Odometer.FEATURES)
         else:

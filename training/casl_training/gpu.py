@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -11,6 +11,13 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 Result = TypeVar("Result")
+
+
+def plain(function: Callable[..., Result], device: torch.device) -> Callable[..., Result]:
+    """The function, with its arguments moved to the device."""
+    if device.type != "cuda":
+        return function
+    return lambda *arguments: function(*tree_map_only(Tensor, lambda tensor: tensor.to(device), arguments))
 
 
 def replayed(function: Callable[..., Result], device: torch.device) -> Callable[..., Result]:
@@ -30,6 +37,13 @@ def replayed(function: Callable[..., Result], device: torch.device) -> Callable[
                 kept.copy_(given, non_blocking=True)
             graph.replay()
             return tree_map_only(Tensor, Tensor.clone, outputs[0])
+        # Up to PyTorch 2.10, a first capture in inference mode makes the generator's state an inference tensor, and
+        # any later capture outside that mode fails (pytorch/pytorch#166792).
+        wants_gradients = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(wants_gradients):
+            return capture(*arguments)
+
+    def capture(*arguments: Any) -> Result:
         arguments = tree_map_only(Tensor, lambda tensor: tensor.to(device, copy=True), arguments)
         inputs.extend(tree_leaves(arguments))
         wait(device)
@@ -51,6 +65,11 @@ def wait(device: torch.device) -> None:
         done.synchronize()
 
 
-def own_stream(device: torch.device) -> AbstractContextManager[Any]:
-    """This thread's work goes ahead of the learner's."""
-    return torch.cuda.stream(torch.cuda.Stream(device, priority=-1)) if device.type == "cuda" else nullcontext()
+@contextmanager
+def own_stream(device: torch.device) -> Iterator[None]:
+    """This thread works on that GPU, and ahead of the learner. A new thread would otherwise take the first GPU."""
+    if device.type != "cuda":
+        yield
+        return
+    with torch.cuda.device(device), torch.cuda.stream(torch.cuda.Stream(device, priority=-1)):
+        yield

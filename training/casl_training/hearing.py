@@ -14,6 +14,8 @@ from casl_runtime.contract import AudioSensor
 HOP_S = 0.008  # of the short-time Fourier transform, to the nearest power of two in samples; frames overlap by half
 POWER_FLOOR = 1e-4  # about the level of a quiet room, so that digital silence is not an outlier
 CEPSTRA, STRETCHED = 13, 84
+LOG_SCALE = 0.25  # a log-mel picture holds this times the natural logarithm of the power
+PEAK_RANGE = 1.75  # 30 dB, in those units
 
 
 class LogMel(nn.Module):
@@ -41,7 +43,18 @@ class LogMel(nn.Module):
             spectrum = frames @ self.basis
         else:
             spectrum = torch.view_as_real(torch.fft.rfft(frames.mul_(self.window))).flatten(3)
-        return (torch.log(spectrum.mul_(spectrum) @ self.bands + POWER_FLOOR) * 0.25).permute(0, 2, 3, 1)
+        return (torch.log(spectrum.mul_(spectrum) @ self.bands + POWER_FLOOR) * LOG_SCALE).permute(0, 2, 3, 1)
+
+
+class Peaks(nn.Module):
+    """A log-mel picture -> three channels for each of its own: the level, the height under the window's strongest band,
+    and each band's share of its frame's power. The last two show a note's purity whatever its loudness.
+    """
+
+    def forward(self, picture: Tensor) -> Tensor:
+        heights = (picture - picture.amax(dim=(1, 2), keepdim=True) + PEAK_RANGE).relu()
+        shares = (picture / LOG_SCALE).softmax(dim=2)
+        return torch.cat([picture, heights, shares / LOG_SCALE], dim=3)
 
 
 class StretchedCepstra(nn.Module):

@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -75,7 +76,9 @@ ALONE = Crew()
 class Learner(ABC):
     returns_end_with_option = False
 
-    def __init__(self, network: Network, settings: LearnerSettings, threads: int = 1, crew: Crew = ALONE) -> None:
+    def __init__(
+        self, network: Network, settings: LearnerSettings, threads: int = 1, crew: Crew = ALONE, graphs: bool = False
+    ) -> None:
         self.network, self.settings, self._threads, self.crew = network, settings, threads, crew
         # Each takes its share of a minibatch right through the network. PyTorch's own threads would meet after every
         # layer, and gain half as much.
@@ -90,7 +93,7 @@ class Learner(ABC):
         adam = torch.optim.Adam([{"params": plain, "lr": rate}], eps=1e-5, fused=True, capturable=on_gpu)
         self.optimisers: list[torch.optim.Optimizer] = [adam, Muon(evened, rate)] if evened else [adam]
         self._losses = crew.losses(self)
-        self._learn = gpu.replayed(self._update, network.device) if crew is ALONE else self._update
+        self._learn = (gpu.replayed if graphs and crew is ALONE else gpu.plain)(self._update, network.device)
 
     def _targets(self, experience: Experience, entropy_bonus: Tensor) -> Targets:
         returns = lambda_returns(experience, self.settings, self.returns_end_with_option)
@@ -193,6 +196,12 @@ class Clipped(Learner):
 class Guided(Learner):
     """Copies the driver. In a simulator that is DAgger (Ross et al., 2011), and on recordings behaviour cloning."""
 
+    @cached_property
+    def _standing_still(self) -> Tensor:
+        """That action, as probabilities."""
+        action = self.network.interface.actions.from_twists(np.zeros((1, 3)))
+        return self.network.options.shares(torch.tensor(action, dtype=torch.float32, device=self.network.device))
+
     def _policy_loss(self, probabilities: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
         shares = self.network.options.shares(played.advice)
         losses = -(shares * (probabilities + 1e-12).log()).flatten(2).sum(dim=2)
@@ -200,9 +209,15 @@ class Guided(Learner):
         before = torch.cat([shares[:1].expand(CHANGE_STEPS, *shares.shape[1:]), shares])[: len(shares)]
         changed = (shares - before).relu().sum(dim=-1).reshape(*losses.shape, -1)
         weights = 1 + self.settings.change_weight * changed.mean(dim=2)
-        return (weights * losses).sum() / weights.sum() / changed.shape[2]
+        if self.settings.still_weight != 1:
+            is_still = (shares * self._standing_still).sum(dim=-1).reshape(changed.shape).amin(dim=2)
+            weights = weights * (1 + (self.settings.still_weight - 1) * is_still)
+        weights = weights * shares.flatten(2).any(dim=2)  # a step with no advice counts for nothing
+        return (weights * losses).sum() / weights.sum().clamp(min=1) / changed.shape[2]
 
 
-def make_learner(network: Network, settings: LearnerSettings, threads: int = 1, crew: Crew = ALONE) -> Learner:
+def make_learner(
+    network: Network, settings: LearnerSettings, threads: int = 1, crew: Crew = ALONE, graphs: bool = False
+) -> Learner:
     kinds: dict[str, Callable[..., Learner]] = {"a2oc": A2oc, "clipped": Clipped, "guided": Guided}
-    return kinds[settings.algorithm](network, settings, threads, crew)
+    return kinds[settings.algorithm](network, settings, threads, crew, graphs)

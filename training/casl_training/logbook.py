@@ -25,7 +25,7 @@ class Logbook:
         self.curve = list(progress.curve)
         self._folder, self._settings, self._events, self._bar = folder, progress.settings, events, bar
         self._task = bar.add_task(self._settings.task, total=self._settings.steps, completed=progress.steps, news="")
-        self._measure = "held-out score" if self._settings.task == IMITATE else "return"
+        self._measure = "validation R2" if self._settings.task == IMITATE else "return"
         self._episodes: list[Episode] = []
         self._last = (progress.steps, progress.seconds)
 

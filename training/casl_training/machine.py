@@ -36,7 +36,10 @@ def settle(asked: MachineSettings, settings: Settings, is_slow_task: bool) -> Ma
         "precision": "bfloat16" if on_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "float32",
     }
     workers = min(workers if asked.workers is None else asked.workers, settings.learner.worlds)
-    return asked.model_copy(update=chosen | asked.model_dump(exclude_none=True) | {"workers": workers})
+    settled = chosen | asked.model_dump(exclude_none=True) | {"workers": workers}
+    if on_gpu:  # another thread's work would be on another stream, and outside any CUDA graph
+        settled["threads"] = 1
+    return asked.model_copy(update=settled)
 
 
 @contextmanager

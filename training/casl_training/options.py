@@ -14,6 +14,7 @@ from casl_training.settings import NetworkSettings
 # torn between left and right without going straight on, and can stand exactly still.
 LEVELS = 21
 FAINT = 0.1  # of the likeliest level's chance. Neighbours with less do not move a greedy value off that level
+MOSTLY = 2 / 3
 
 
 class Heads(NamedTuple):
@@ -48,6 +49,7 @@ class Options(nn.Module):
         super().__init__()
         self.count, self.epsilon = settings.options, settings.option_epsilon
         self.is_continuous = isinstance(actions, ContinuousActions)
+        self._takes_mean = settings.greedy_value == "mean"
         self.shape = torch.Size((*actions.shape, LEVELS if self.is_continuous else len(actions.names)))
         if isinstance(actions, ContinuousActions):
             low, high = torch.tensor([actions.low, actions.high])
@@ -86,11 +88,26 @@ class Options(nn.Module):
         """The action as a task takes it. A greedy continuous one is the mean of its level and the two beside it."""
         if not self.is_continuous:
             return choice.action
+        if self._takes_mean:
+            steps = torch.where(greedy[:, None], self._mean_steps(choice), choice.action - LEVELS // 2)
+            return self.middle + steps * self.spacing
         offsets = torch.arange(LEVELS, device=greedy.device) - choice.action[..., None]
         floor = FAINT * pick(choice.probabilities, choice.action)[..., None]
         near = (choice.probabilities - floor).relu() * (offsets.abs() <= 1)
         shift = (near * offsets).sum(dim=-1) / near.sum(dim=-1) * greedy[:, None]
         return self.middle + (choice.action - LEVELS // 2 + shift) * self.spacing
+
+    def _mean_steps(self, choice: Choice) -> Tensor:
+        """The mean level, counted from the middle, without the less likely direction: it never splits left and right.
+
+        It is exactly the middle if that is the likeliest level of every part, or is MOSTLY so for this one.
+        """
+        steps = torch.arange(LEVELS, device=choice.action.device, dtype=choice.probabilities.dtype) - LEVELS // 2
+        lean = (choice.probabilities * steps.sign()).sum(dim=-1, keepdim=True)
+        kept = choice.probabilities * (steps * lean >= 0)
+        mean = (kept * steps).sum(dim=-1) / kept.sum(dim=-1)
+        is_moving = (choice.action - LEVELS // 2).abs().sum(dim=-1, keepdim=True) > 0
+        return mean * (is_moving & (choice.probabilities[..., LEVELS // 2] < MOSTLY))
 
     def shares(self, actions: Tensor) -> Tensor:
         """A task's actions as probabilities. A value is split between the two levels round it, and a NaN gets none."""

@@ -22,9 +22,10 @@ from casl_training.worlds import PATIENCE_S, Maker, open_worlds
 Shared = dict[str, Tensor | SharedArray]
 
 
-def in_turn(network: Network, settings: Settings, make: Maker, seed: int) -> Generator[Rollout]:
+def in_turn(network: Network, settings: Settings, make: Maker, seed: int, using: MachineSettings) -> Generator[Rollout]:
     with open_worlds(settings.task, make, settings.learner.worlds, seed, workers=0) as teams:
-        actor, readings = Actor(network, teams, settings.learner, seed), blank_readings(network, settings.learner)
+        actor = Actor(network, teams, settings.learner, seed, using.cuda_graphs)
+        readings = blank_readings(network, settings.learner)
         while True:
             yield actor.play(readings)
 
@@ -40,7 +41,7 @@ def overlapped(
     weights, *buffers = map(_opened, shared)
     gpu.wait(network.device)
     start, name = Helper if using.device == "cuda" else Child, f"the process that plays {settings.task}"
-    with closing(start(name, _play, settings, make, seed, using, *shared)) as player:
+    with closing(start(name, _play, settings, make, seed, using, network.device, *shared)) as player:
         ours = network.state_dict(keep_vars=True)
         for readings in itertools.cycle(buffers):
             played = player.answer(2 * PATIENCE_S + settings.learner.rollout_steps)
@@ -55,7 +56,13 @@ def overlapped(
 
 
 def _play(
-    settings: Settings, make: Maker, seed: int, using: MachineSettings, weights: Shared, *buffers: Shared
+    settings: Settings,
+    make: Maker,
+    seed: int,
+    using: MachineSettings,
+    device: torch.device,
+    weights: Shared,
+    *buffers: Shared,
 ) -> Generator[Any]:
     assert using.workers and using.threads and using.device
     threads = max(using.threads // 4, 1)  # playing is about a quarter of the work
@@ -64,11 +71,11 @@ def _play(
     with (
         open_worlds(settings.task, make, settings.learner.worlds, seed, workers, teams) as opened,
         machine.set_up(threads),
-        gpu.own_stream(torch.device(using.device)),
+        gpu.own_stream(device),
     ):
         network = machine.network_on(using, opened[0].task.interface, settings.network)
         network.load_state_dict(_opened(weights), assign=True)
-        actor = Actor(network, opened, settings.learner, seed)
+        actor = Actor(network, opened, settings.learner, seed, using.cuda_graphs)
         for readings in itertools.cycle(map(_opened, buffers)):
             _, *played = actor.play(readings)
             gpu.wait(network.device)

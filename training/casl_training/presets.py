@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from casl_runtime.errors import CaslError
-from casl_runtime.sim import ATARI, DOOM_SIZES
+from casl_runtime.sim import ATARI, DOOM_SIZES, is_users
 from casl_training.settings import Settings
 
 Changes = dict[str, Any]  # nested as Settings is
@@ -95,6 +95,11 @@ _GUIDED: Changes = {
         "attention_entropy": 0.1,
     },
 }
+_ROVER: Changes = {
+    "steps": 10_000_000,
+    "network": {"sound": "peaks"},
+    "learner": {"worlds": 64, "rollout_steps": 32, "minibatches": 4, "learning_rate": 1e-2, "still_weight": 3.0},
+}
 _GOAL_SEARCH: Changes = {
     "steps": 5_000_000,
     "network": {
@@ -135,12 +140,12 @@ def defaults(task: str) -> Settings:
     groups: list[Changes] = []
     if task.startswith(ATARI):
         groups = [_ATARI]
-    elif ":" in task:
+    elif is_users(task):
         groups = [_OWN]
     elif task.startswith("rover"):
-        groups = [_GUIDED, {"steps": 4_000_000}]
+        groups = [_GUIDED, _ROVER]
     elif task == IMITATE:
-        groups = [_GUIDED, {"learner": {"change_weight": 4.0}}]
+        groups = [_GUIDED, {"network": {"greedy_value": "mean"}, "learner": {"change_weight": 4.0}}]
     elif task in DOOM_SIZES:
         groups = [_GUIDED, _DOOM]
     elif task.startswith("goal-search"):

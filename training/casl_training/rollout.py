@@ -67,9 +67,11 @@ def blank_readings(network: Network, settings: LearnerSettings) -> Readings:
 class Actor:
     """While one team's worlds step, it works out the next team's actions."""
 
-    def __init__(self, network: Network, teams: Sequence[Worlds], settings: LearnerSettings, seed: int) -> None:
+    def __init__(
+        self, network: Network, teams: Sequence[Worlds], settings: LearnerSettings, seed: int, graphs: bool = False
+    ) -> None:
         self.network, random = network, torch.Generator().manual_seed(seed + 1)
-        self._teams = [_Team(network, worlds, settings, random) for worlds in teams]
+        self._teams = [_Team(network, worlds, settings, random, graphs) for worlds in teams]
 
     def play(self, readings: Readings) -> Rollout:
         """Play one rollout, and write what was seen into `readings`."""
@@ -87,12 +89,14 @@ class Actor:
 
 
 class _Team:
-    def __init__(self, network: Network, worlds: Worlds, settings: LearnerSettings, random: torch.Generator) -> None:
+    def __init__(
+        self, network: Network, worlds: Worlds, settings: LearnerSettings, random: torch.Generator, graphs: bool
+    ) -> None:
         self.network, self.worlds, self.settings, self._random = network, worlds, settings, random
         self.state = network.blank_state(len(worlds))
         self._raw = {name: torch.from_numpy(worlds.observation[name]) for name in network.interface.by_name}
         self._reset, self._returns = np.ones(len(worlds), bool), np.zeros(len(worlds))
-        self._forward = gpu.replayed(self._plain_step, network.device)
+        self._forward = (gpu.replayed if graphs else gpu.plain)(self._plain_step, network.device)
 
     @torch.inference_mode()
     def play(self, stored: Readings) -> Iterator[None]:

@@ -50,8 +50,9 @@ class NetworkSettings(Record):
     """light: large patches, for gridworlds. strided: small patches and a convolution, for games. residual: IMPALA's
     three stages, for a GPU. paper: three 3x3 stride-2 convolutions, on the sound too. scene: for real cameras and
     microphones. cells: for a picture with a pixel to each cell of a maze."""
-    sound: Literal["log-mel", "mfcc"] = "log-mel"
-    """The picture made of each audio window. mfcc is stretched to 84x84, as in the paper's code."""
+    sound: Literal["log-mel", "peaks", "mfcc"] = "log-mel"
+    """The picture made of each audio window. peaks adds how far each band stands out, for tones. mfcc is stretched to
+    84x84, as in the paper's code."""
     mel_bands: int = Field(32, ge=1, le=256)
     width: int = Field(64, ge=0, le=4096)
     """Features from each sensor, after a dense layer. With 0 there is no such layer, as in the paper."""
@@ -71,6 +72,8 @@ class NetworkSettings(Record):
     map: MapSettings = MapSettings()
     options: int = Field(2, ge=1, le=64)
     """With one option the learner is a plain actor-critic."""
+    greedy_value: Literal["likeliest", "mean"] = "likeliest"
+    """Of a continuous action. mean suits a driver who steers in taps: it averages the likelier direction and zero."""
     option_epsilon: float = Field(0.1, ge=0, le=1)
     """The chance that a new option is drawn at random and not by its value."""
 
@@ -110,6 +113,8 @@ class LearnerSettings(Record):
     change_weight: float = Field(0.0, ge=0)
     """How much more the guided learner counts the steps just after the driver's action changes. In recordings, most
     others can be had by carrying on as before."""
+    still_weight: float = Field(1.0, gt=0)
+    """What the guided learner counts a step as, when the driver stands still. Above 1, a policy in doubt waits."""
     max_gradient_norm: float = Field(0.5, gt=0)
 
 
@@ -153,9 +158,11 @@ class MachineSettings(Record):
     """Processes that run the simulators while the last rollout is learned from. With 0, playing and learning take
     turns in one process."""
     threads: int | None = Field(None, ge=1, le=1024)
-    """That share each minibatch."""
+    """That share each minibatch on a CPU. A GPU is fed by one."""
     precision: Literal["float32", "bfloat16"] | None = None
     """Of the encoders. The rest is always float32."""
+    cuda_graphs: bool = False
+    """On a GPU, replay each step and each update as one CUDA graph. This has yet to be tried on a real GPU."""
     checkpoint_every_s: float = Field(30.0, ge=0)
 
 

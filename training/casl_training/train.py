@@ -67,18 +67,19 @@ def start(
         steps, machine = resumed.progress.steps if resumed else 0, settle(machine, settings, task.is_slow)
     if settings.learner.algorithm == "guided" and not task.has_driver:
         raise CaslError(f"{settings.task} has no scripted driver to be guided by; use --learner.algorithm clipped")
+    if settings.learner.still_weight != 1 and not task.interface.actions.twists:
+        raise CaslError(f"{settings.task} has no wheels to stand still on; leave out --learner.still-weight")
     with set_up():
         # A resumed run must not replay the episodes that it began with.
         seed = int(np.random.SeedSequence([settings.seed, steps, crew.rank]).generate_state(1)[0])
         torch.manual_seed(seed)
         network = network_on(machine, task.interface, settings.network)
-        learner = make_learner(network, settings.learner, machine.threads or 1, crew)
+        learner = make_learner(network, settings.learner, machine.threads or 1, crew, machine.cuda_graphs)
         if resumed:
             resumed.restore(learner)
         elif init:
             init.lend_weights(network)
-        playing = (network, settings, make, seed)
-        rollouts = overlapped(*playing, machine) if machine.workers else in_turn(*playing)
+        rollouts = (overlapped if machine.workers else in_turn)(network, settings, make, seed, machine)
         with closing(rollouts):
             yield Run(settings, machine, learner, rollouts, steps)
 
@@ -142,8 +143,11 @@ def train(
     return result | (curve[-1].model_dump(include={"mean_return", "success_rate"}) if curve else {})
 
 
-def publish(saved: Checkpoint, machine: MachineSettings, world: Simulator) -> dict[str, Any]:
-    """Write policy.onnx beside the checkpoint, checked on steps of `world`, and sum the run up."""
+def publish(saved: Checkpoint, machine: MachineSettings, world: Simulator, **more: Any) -> dict[str, Any]:
+    """Write policy.onnx beside the checkpoint, checked on steps of `world`, and sum the run up.
+
+    `more` is added to what the policy says of its origin.
+    """
     progress, settings, path = saved.progress, saved.progress.settings, saved.path.with_name("policy.onnx")
     origin = {
         "task": settings.task,
@@ -153,6 +157,7 @@ def publish(saved: Checkpoint, machine: MachineSettings, world: Simulator) -> di
         "casl": version("casl"),
         "settings": settings.model_dump(),
         "machine": machine.model_dump(exclude={"checkpoint_every_s"}),
+        **more,
     }
     with stop_requests(), set_up():  # an impatient second Ctrl-C must not cost the policy
         difference = export(saved.network(), path, origin, world)

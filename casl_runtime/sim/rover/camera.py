@@ -13,6 +13,7 @@ from casl_runtime.sim.rover.scenery import BACKDROP, CORNERS, LAYERS
 
 CAMERA = ImageSensor(width=64, height=48, channels=3)
 SIZE, CLUTTER = (CAMERA.width, CAMERA.height), 8
+HORIZON_M = 100.0  # what is further away is not drawn
 _GRAIN = np.random.default_rng(0).integers(0, 256, (512, CAMERA.width, 3), np.uint8)
 
 
@@ -79,7 +80,7 @@ class Cameras:
         spans = self.sizes_m[rows] / ranges
         angles = centres[..., None, None] + spans[..., None, None] * self._outlines[rows]
         outlines = scenery.points(complex(*SIZE) / 2 - (0.5 + 0.5j) + per_radian[:, None, None, None] * angles)
-        in_view = (abs(centres.real) - 1.5 * spans < self.view[rows, None] / 2).tolist()
+        in_view = ((abs(centres.real) - 1.5 * spans < self.view[rows, None] / 2) & (ranges < HORIZON_M)).tolist()
         ranges[:, :2] -= 100  # clutter never hides a marker
         order = np.argsort(-ranges, axis=1).tolist()
 

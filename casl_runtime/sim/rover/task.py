@@ -17,7 +17,12 @@ NEAR_PIXELS = 28  # the driver stops when a marker looks this large, since one e
 HELD_SHARE = 0.45  # of practice episodes, in which the wheels do nothing and the markers are held before the camera
 # Of practice whistles. With an even share, neither the colours nor the pitches are of use until both are learned.
 RED_SHARE = 0.68
-NOBODY = -1  # the target before the first whistle. Then it is 0 for red, or 1 for blue
+NOBODY = -1  # the target before the first whistle, and after a vain search. Otherwise it is 0 for red, or 1 for blue
+SEARCH_STEPS = 80  # a full turn on a floor with little grip, after which the marker is taken not to be there
+WAIT_SHARE, LONGEST_WAIT_STEPS = 0.1, 900  # of practice episodes, in which the first whistle is long in coming
+MUTED_SHARE = 0.15  # of those waits, in which the microphone gives only zeros
+ABSENT_SHARE = 0.2  # of practice episodes, in which a marker or both are not in the room
+FAR_AWAY_M = 1000.0
 
 
 class Rover(Wheeled):
@@ -32,8 +37,9 @@ class Rover(Wheeled):
         self.heading, self._nimbleness = np.zeros((2, worlds))
         self._speeds, self._grip, self._sway = np.zeros((3, worlds, 2))
         self.target, self.steps, self._still_steps, self._next_whistle, self._whistles_left = np.zeros((5, worlds), int)
-        self._is_held = np.zeros(worlds, bool)
-        self._cameras, self._microphones = Cameras(worlds), Microphones(worlds)
+        self._searched_steps, self._last_step, self._called = np.zeros((3, worlds), int)
+        self._is_held, self._is_absent = np.zeros(worlds, bool), np.zeros((worlds, 2), bool)
+        self._cameras, self._microphones = Cameras(worlds), Microphones(worlds, practice)
         self.restart(np.arange(worlds))
 
     def restart(self, rows: np.ndarray) -> None:
@@ -42,15 +48,24 @@ class Rover(Wheeled):
             self._is_held[row] = is_held = self.practice and random.random() < HELD_SHARE
             self._cameras.furnish(random, row, is_held)
             self._microphones.furnish(random, row)
+            self._is_absent[row] = self.practice and random.random() < ABSENT_SHARE and random.random(2) < 0.8
             self._scatter(row)
             self._nimbleness[row], self._grip[row] = (
                 random.uniform(0.5, 1),
                 random.uniform(0.8, 1.15, 2) * (not is_held),
             )
-            self._next_whistle[row] = random.integers(5, 140 if is_held and random.random() < 0.5 else 30)
+            is_long = self.practice and random.random() < WAIT_SHARE
+            self.withhold(row, int(random.integers(LONGEST_WAIT_STEPS)) * is_long)
+            self._microphones.is_muted[row] = is_long and random.random() < MUTED_SHARE
             self._whistles_left[row] = 9 if is_held else 1 + (random.random() < 0.35)
         self.place[rows] = self.heading[rows] = self._speeds[rows] = self.steps[rows] = self._still_steps[rows] = 0
-        self.target[rows] = NOBODY
+        self.target[rows] = self._called[rows] = NOBODY
+        self._searched_steps[rows] = 0
+
+    def withhold(self, row: int, steps: int) -> None:
+        """Put off a new episode's first whistle, and its end, by so many steps."""
+        self._next_whistle[row] = steps + self.random.integers(5, 30)
+        self._last_step[row] = steps + (PRACTICE_STEPS if self.practice else MAX_STEPS)
 
     def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
         chosen = np.arange(self.worlds)[rows]
@@ -75,11 +90,12 @@ class Rover(Wheeled):
         self._still_steps = np.where(has_arrived & is_still & is_last_call, self._still_steps + 1, 0)
         success = self._still_steps >= STILL_STEPS
         has_crashed = (abs(self._seen[:, :2]) < CRASH_M).any(axis=1) & ~self._is_held
-        failure = has_crashed | (is_waiting & (abs(self.place) > FIDGET_M))
+        failure = has_crashed | ((self._called == NOBODY) & (abs(self.place) > FIDGET_M))
         reward = cost - self._cost() + success - failure - 0.02 * (is_waiting & ~is_still)
 
+        self._give_up_searching()
         self._whistle()
-        is_late = self.steps >= (PRACTICE_STEPS if self.practice else MAX_STEPS)
+        is_late = self.steps >= self._last_step
         return Outcome(reward.astype(np.float32), success | failure, is_late & ~success & ~failure, success & ~failure)
 
     def advice(self) -> np.ndarray:
@@ -87,9 +103,7 @@ class Rover(Wheeled):
 
     def driver(self) -> np.ndarray:
         """A script's twists. It acts only on what can be seen and has been heard, so a policy can copy it."""
-        seen, cameras = self._target_seen, self._cameras
-        side = np.angle(seen) / (cameras.view / 2)  # 1 at the picture's left edge
-        pixels = cameras.sizes_m[np.arange(self.worlds), self.target] / abs(seen) * CAMERA.width / cameras.view
+        side, pixels = self._target_in_picture()
         lean = np.where(side < -1 - 0.3 * pixels / CAMERA.width, 2, side / 0.2)  # it searches to the left
         forward, turn = (2 - abs(lean)).clip(0, 1) * (pixels < NEAR_PIXELS), lean.clip(-1, 1)
         moves = (self.target != NOBODY) & ((pixels < NEAR_PIXELS) | (abs(lean) > 2) | (side < -1))
@@ -104,10 +118,22 @@ class Rover(Wheeled):
     def _target_seen(self) -> np.ndarray:
         return self._seen[np.arange(self.worlds), self.target]
 
+    def _target_in_picture(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where it is, with 1 for the picture's left edge and -1 for its right, and how many pixels wide."""
+        seen, cameras, rows = self._target_seen, self._cameras, np.arange(self.worlds)
+        side = np.where(self._is_absent[rows, self.target], np.inf, np.angle(seen) / (cameras.view / 2))
+        return side, cameras.sizes_m[rows, self.target] / abs(seen) * CAMERA.width / cameras.view
+
+    def _give_up_searching(self) -> None:
+        is_searching = (self.target != NOBODY) & (abs(self._target_in_picture()[0]) > 1)
+        self._searched_steps = np.where(is_searching, self._searched_steps + 1, 0)
+        self.target = np.where(self._searched_steps >= SEARCH_STEPS, NOBODY, self.target)
+
     def _cost(self) -> np.ndarray:
         """Of the way that is left. Its fall is a reward."""
         seen = self._target_seen
-        return (0.3 * np.maximum(abs(seen), 0.6) + 0.15 * abs(np.angle(seen))) * (self.target != NOBODY)
+        is_there = (self.target != NOBODY) & ~self._is_absent[np.arange(self.worlds), self.target]
+        return (0.3 * np.maximum(abs(seen), 0.6) + 0.15 * abs(np.angle(seen))) * is_there
 
     def _scatter(self, row: int) -> None:
         random, half_view = self.random, self._cameras.view[row] / 2
@@ -121,6 +147,7 @@ class Rover(Wheeled):
             bearings[0] *= random.choice([0.3, 1])
             bearings[1] = bearings[0] + random.choice([-1, 1]) * random.uniform(0.6, 2.2)
             bearings[:2], ranges[:2] = random.permutation(bearings[:2]), random.uniform(1.4, 2.4, 2)
+        ranges[:2][self._is_absent[row]] = FAR_AWAY_M
         self.things[row] = ranges * np.exp(1j * bearings)
 
     def _wave_held_markers(self) -> None:
@@ -131,17 +158,22 @@ class Rover(Wheeled):
                 self._cameras.cut(self.random, row)
 
     def _whistle(self) -> None:
-        self._microphones.pass_time(self.random)
+        random, microphones = self.random, self._microphones
+        was_named = microphones.named() != NOBODY
+        microphones.pass_time(random)
         for row in np.flatnonzero((self.steps >= self._next_whistle) & (self._whistles_left > 0)).tolist():
-            colour = int(self.random.random() > (RED_SHARE if self.practice else 0.5))
+            colour = int(random.random() > (RED_SHARE if self.practice else 0.5))
             is_free = self.target[row] == NOBODY or self._is_held[row]
-            self._microphones.whistle(self.random, row, colour if is_free else 1 - self.target[row])
+            microphones.is_muted[row] = was_named[row] = False
+            microphones.whistle(random, row, colour if is_free else 1 - self.target[row])
             self._whistles_left[row] -= 1
-            self._next_whistle[row] += self.random.integers(
-                22, 70 if not self._is_held[row] or self.random.random() < 0.2 else 30
-            )
-        named = self._microphones.named()
-        self.target = np.where(named >= 0, named, self.target)
+            is_soon = self._is_held[row] and random.random() < 0.8
+            is_searching = self._is_absent[row].any() and random.random() < 0.8  # and is left to finish
+            self._next_whistle[row] += random.integers(22, 30 if is_soon else 70) + SEARCH_STEPS * is_searching
+        is_new = ~was_named & (microphones.named() != NOBODY)
+        self._called = np.where(is_new, microphones.named(), self._called)
+        self.target = np.where(is_new, self._called, self.target)
+        self._searched_steps[is_new] = 0
 
 
 class ContinuousRover(Rover):

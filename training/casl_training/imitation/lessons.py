@@ -1,134 +1,94 @@
-"""Recordings as lessons: what a policy would have perceived at each step, beside the command that was given.
-
-The steps come from the runtime's own fusion. Each recording's are kept in a file, and never all held in memory.
-"""
+"""Recordings as lessons: unbroken runs of steps, each beside the command that was in force."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Iterator, Sequence
-from importlib.metadata import version
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
-import joblib
 import numpy as np
 
-from casl_runtime.bags.bag import Bag, files_of
-from casl_runtime.contract import SECOND, DiscreteActions, Interface, VectorSensor
+from casl_runtime.contract import SECOND
 from casl_runtime.errors import CaslError
-from casl_runtime.files import replacing
-from casl_runtime.fusion import Fusion, Moment
-from casl_runtime.messages import layouts
-from casl_runtime.readings import SensorSettings
-from casl_runtime.replay import Recording
-from casl_runtime.sources.bagged import BareSoundError, UnchosenError
-from casl_training.imitation.robot import Microphone, Robot
+from casl_training.imitation import labels
+from casl_training.imitation.cache import decode, step_layout
+from casl_training.imitation.robot import Robot
 
-COMMAND = VectorSensor(name="casl_command", fields=("linear.x", "linear.y", "angular.z"))
-PARALLEL_BYTES = 200 << 20  # with less to read, more processes would take longer to start than they save
+GAP_STEPS = 10  # so many without a frame would have stopped the robot, and cleared its memory
+MOST_IN_DOUBT = 0.2  # of the steps. With more lost to silences or to flicker, what is left would misrepresent the drive
 
 
-class Lesson(NamedTuple):
-    """A run of steps from one recording. A step's command is NaN if a sensor was at fault."""
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """The memory runs from its first step to its last."""
 
     recording: Path
     file: Path
     layout: np.dtype
-    start: int
-    stop: int
-
-    def steps(self) -> np.ndarray:
-        return np.memmap(self.file, self.layout, "r").view(np.ndarray)[self.start : self.stop]
-
-    def commands(self) -> np.ndarray:
-        return np.fromfile(self.file.with_suffix(".commands"), "<f4").reshape(-1, 3)[self.start : self.stop]
+    start: int  # the index of its first step in the file
+    commands: np.ndarray  # [step, axis]. NaN where a sensor was at fault, or the command is unknown
 
     @property
     def length(self) -> int:
-        return self.stop - self.start
+        return len(self.commands)
+
+    @property
+    def is_known(self) -> np.ndarray:
+        return ~np.isnan(self.commands[:, 0])
+
+    def steps(self) -> np.ndarray:
+        return np.memmap(self.file, self.layout, "r").view(np.ndarray)[self.start : self.start + self.length]
+
+    def part(self, start: int, stop: int | None = None) -> Lesson:
+        return replace(self, start=self.start + start, commands=self.commands[start:stop])
 
 
-def prepare(recordings: Sequence[Path], robot: Robot, cache: Path) -> list[Lesson]:
-    layout = np.dtype(
-        [(each.name, each.blank().dtype, each.blank().shape) for each in robot.policy_sensors], align=True
-    )
-    reading = {name: source.model_dump() for name, source in robot.sensors.items()}
-    recipe = [version("casl"), reading, robot.rate_hz, robot.commands.model_dump()]
-    files, due, size = [], [], 0
-    for recording in recordings:
-        if not recording.exists():
-            raise CaslError(f"there is no recording at {recording}")
-        parts = [(str(part.resolve()), part.stat()) for part in sorted(files_of(recording)) or [recording]]
-        identity = json.dumps([recipe, [(name, facts.st_size, facts.st_mtime_ns) for name, facts in parts]])
-        if (file := cache / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.steps") in files:
-            raise CaslError(f"{recording} is named twice, and could be both learned from and held out; name it once")
-        files.append(file)
-        if not file.exists():
-            due.append(joblib.delayed(_write)(recording, robot, layout, file))
-            size += sum(facts.st_size for _, facts in parts)
-    cache.mkdir(parents=True, exist_ok=True)
-    joblib.Parallel(-1 if size > PARALLEL_BYTES and len(due) > 1 else 1)(due)
-    pairs = zip(recordings, files, strict=True)
-    return [Lesson(recording, file, layout, 0, file.stat().st_size // layout.itemsize) for recording, file in pairs]
+@dataclass
+class Dataset:
+    lessons: list[list[Lesson]] = field(default_factory=list)  # of each recording
+    steps: int = 0
+    steps_with_faults: int = 0
+    steps_standing_still: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)  # steps, by the reason
+    losses: list[str] = field(default_factory=list)
 
 
-def _write(path: Path, robot: Robot, layout: np.dtype, file: Path) -> None:
-    step, usable, fault = np.zeros((), layout), 0, "it is shorter than one step"
-    timeout_ns = robot.commands.timeout_s * SECOND or float("inf")
-    with replacing(file) as draft, draft.open("wb") as steps, file.with_suffix(".commands").open("wb") as commands:
-        for moment in _moments(path, robot):
-            for name in robot.sensors:
-                step[name] = moment.inputs.get(name, 0)
-            shot = moment.shots.get(COMMAND.name)
-            # Its time was moved half a step back, so that a command that answers a frame counts for that frame.
-            is_in_force = shot and 0 <= moment.time_ns - shot.time_ns <= timeout_ns + SECOND / robot.rate_hz / 2
-            command = moment.inputs[COMMAND.name] if is_in_force else COMMAND.blank()
-            if faults := [each for each in moment.faults if not each.startswith(COMMAND.name)]:
-                command, fault = command + np.nan, faults[0]
-            usable += not faults
-            steps.write(step.tobytes())
-            commands.write(command.astype("<f4").tobytes())
-        if not usable:
-            raise CaslError(f"{path} has no step to learn from: {fault}")
-
-
-def _moments(path: Path, robot: Robot) -> Iterator[Moment]:
-    recording = Recording(path)
-    topics = {name: source.topic for name, source in robot.sensors.items() if source.topic}
-    topics[COMMAND.name] = _command_topic(recording, robot.commands.topic)
-    microphones = {name: each for name, each in robot.sensors.items() if isinstance(each, Microphone)}
-    formats = {name: (each.recorded_rate_hz, each.recorded_channels) for name, each in microphones.items()}
-    settings = {**robot.sensors, COMMAND.name: SensorSettings(time="receive", latency_s=0.5 / robot.rate_hz)}
-    sensors, unused = (*robot.policy_sensors, COMMAND), DiscreteActions(names=("none",))
-    interface = Interface(sensors=sensors, actions=unused, rate_hz=robot.rate_hz)
-    fusion = Fusion(interface, False, (), settings, lambda *_: None)
-    try:
-        for reading in recording.readings(interface, (), topics, formats):
-            fusion.add(reading)
-            yield from fusion.due(reading.received_ns)
-    except UnchosenError as error:
-        raise CaslError(f"{error.problem}; set sensors.{error.sensor}.topic, or remove that sensor") from error
-    except BareSoundError as error:
-        fix = f"set sensors.{error.sensor}.recorded_rate_hz and .recorded_channels"
-        raise CaslError(f"{path}: {error.problem}; {fix}") from error
-    yield from fusion.finish()
-    for name, health in fusion.health.items():
-        if health.dropped and not health.used:
-            raise CaslError(f"{path}: no reading of {name} could be used: {health.problem}")
-
-
-def _command_topic(recording: Recording, named: str) -> str:
-    topics = recording.source.topics.values() if isinstance(recording.source, Bag) else ()
-    found = [each.name for each in topics if each.messages and each.type in (layouts.TWIST, layouts.TWIST_STAMPED)]
-    if not found:
+def prepare(recordings: Sequence[Path], robot: Robot, cache: Path) -> Dataset:
+    everything, layout = decode(recordings, robot, cache), step_layout(robot)
+    bounds = labels.speed_bounds([decoded.commands for decoded in everything])
+    period_ns = round(SECOND / robot.rate_hz)
+    dataset, steps_between_commands = Dataset(), 0
+    for decoded in everything:
+        # The policy's command will hold until its next step, so it learns the one from the middle of that time.
+        times_ns = decoded.times_ns + period_ns // 2
+        twists, doubts = labels.in_force(decoded.commands, times_ns, robot.commands.timeout_s, bounds)
+        steps_between_commands += (doubts[labels.SILENT] & (times_ns < decoded.commands.times_ns[-1])).sum()
+        dataset.left_out += Counter({reason: int(mask.sum()) for reason, mask in doubts.items()})
+        for fault, spoiled in decoded.faults.items():
+            dataset.left_out += Counter({fault: int(np.isfinite(twists[spoiled, 0]).sum())})
+            dataset.steps_with_faults += len(spoiled)
+            twists[spoiled] = np.nan
+        whole = Lesson(decoded.recording, decoded.file, layout, 0, twists)
+        is_break = decoded.restarts[1:] | (np.diff(decoded.times_ns) > GAP_STEPS * period_ns)
+        edges = [0, *(np.flatnonzero(is_break) + 1).tolist(), whole.length]
+        parts = itertools.starmap(whole.part, itertools.pairwise(edges))
+        dataset.lessons.append([lesson for lesson in parts if lesson.is_known.any()])
+        dataset.steps += whole.length
+        dataset.steps_standing_still += int((twists == 0).all(axis=1).sum())
+        dataset.losses += [f"{decoded.recording}: {loss}" for loss in decoded.losses]
+    if (share := steps_between_commands / dataset.steps) > MOST_IN_DOUBT:
         raise CaslError(
-            f"{recording.path} has no commands (no Twist or TwistStamped message), so it cannot show what to do;"
-            " record the topic that drives the base too, which is usually /cmd_vel"
+            f"{share:.0%} of the steps come {labels.SILENT}, as when a keyboard sends one for each key, so what the"
+            " base did then is not known; set commands.timeout_s to 0 if it keeps to its last command, or else to the"
+            " seconds after which it stops"
         )
-    chosen = [name for name in found if not named or name.lstrip("/") == named.lstrip("/")]
-    if len(chosen) != 1:
-        problem = f"no commands on {named}" if named else "several topics of commands"
-        raise CaslError(f"{recording.path} has {problem}; set commands.topic to one of: {', '.join(found)}")
-    return chosen[0]
+    if (
+        share := dataset.left_out[labels.FLICKER] / max(dataset.steps - dataset.steps_standing_still, 1)
+    ) > MOST_IN_DOUBT:
+        raise CaslError(
+            f"{share:.0%} of the driving is {labels.FLICKER}, so a second publisher was probably sending zeros;"
+            " set commands.topic to the driver's own topic, or stop that publisher and record again"
+        )
+    return dataset

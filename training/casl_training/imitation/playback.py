@@ -17,9 +17,8 @@ _STATIC = np.random.default_rng(0).standard_normal(1 << 21, np.float32)
 
 def answers(interface: Interface, lesson: Lesson) -> np.ndarray:
     """Each step's command as an action, or NaN."""
-    commands = lesson.commands()
-    actions = interface.actions.from_twists(np.nan_to_num(commands)).astype(np.float32)
-    actions[np.isnan(commands[:, 0])] = np.nan
+    actions = interface.actions.from_twists(np.nan_to_num(lesson.commands)).astype(np.float32)
+    actions[~lesson.is_known] = np.nan
     return actions
 
 
@@ -31,25 +30,26 @@ class Playback(Simulator):
     def __init__(self, interface: Interface, lessons: Sequence[Lesson], worlds: int, seed: int, practice: bool) -> None:
         super().__init__(worlds, seed, practice)
         self.interface, self._lessons, self._due = interface, lessons, list(reversed(range(len(lessons))))
-        self._steps, self._answers = [np.zeros(0)] * worlds, [np.zeros(0)] * worlds
-        self._at, self._lengths = np.zeros((2, worlds), int)
+        self._steps: list[np.ndarray] = [np.zeros(0)] * worlds
+        self._answers = [np.zeros(0)] * worlds
+        self._at, self.lengths = np.zeros((2, worlds), int)
         self._luck = np.zeros((worlds, len(interface.sensors), 6))  # the same through a lesson, in -1..1
         self._due *= not practice
         self.restart(np.arange(worlds))
         if practice:  # or a few long recordings would pass through every world in step
-            self._at = self.random.integers(self._lengths)
+            self._at = self.random.integers(self.lengths)
 
     def restart(self, rows: np.ndarray) -> None:
         for row in rows:
             self._due = self._due or self.random.permutation(len(self._lessons)).tolist()
             lesson = self._lessons[self._due.pop()]
             self._steps[row], self._answers[row] = lesson.steps(), answers(self.interface, lesson)
-            self._at[row], self._lengths[row] = 0, lesson.length
+            self._at[row], self.lengths[row] = 0, lesson.length
         self._luck[rows] = self.random.uniform(-1, 1, self._luck[rows].shape)
 
     def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
         chosen, observation = np.arange(self.worlds)[rows], {}
-        steps = [self._steps[row][min(self._at[row], self._lengths[row] - 1)] for row in chosen]
+        steps = [self._steps[row][min(self._at[row], self.lengths[row] - 1)] for row in chosen]
         for index, sensor in enumerate(self.interface.sensors):
             readings = np.stack([step[sensor.name] for step in steps])
             if self.practice and sensor.kind != "vector":
@@ -61,7 +61,7 @@ class Playback(Simulator):
     def advance(self, actions: np.ndarray) -> Outcome:
         self._at += 1
         never = np.zeros(self.worlds, bool)
-        return Outcome(np.zeros(self.worlds, np.float32), self._at >= self._lengths, never, never)
+        return Outcome(np.zeros(self.worlds, np.float32), self._at >= self.lengths, never, never)
 
     def advice(self) -> np.ndarray:
         return np.array([each[min(at, len(each) - 1)] for each, at in zip(self._answers, self._at, strict=True)])
@@ -88,3 +88,15 @@ class Playback(Simulator):
         static = _STATIC.take(starts[:, None] + np.arange(sound[0].size), mode="wrap").reshape(sound.shape)
         sound += static * sound.std(axis=(1, 2), keepdims=True) * 10 ** (hiss - 1.5)
         return np.clip(sound * 10 ** (0.6 * gain), -1, 1)
+
+
+class Standstill(Playback):
+    """Each lesson once. From its step in `still_from`, only sound goes on, as for a robot that has yet to move."""
+
+    def __init__(self, interface: Interface, lessons: Sequence[Lesson], still_from: Sequence[int]) -> None:
+        super().__init__(interface, lessons, len(lessons), 0, practice=False)
+        for row, step in enumerate(still_from):
+            self._steps[row] = steps = self._steps[row].copy()
+            for sensor in interface.sensors:
+                if sensor.kind != "audio":
+                    steps[sensor.name][step:] = steps[sensor.name][step]

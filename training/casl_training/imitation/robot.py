@@ -21,7 +21,7 @@ from casl_runtime.contract import (
     VectorSensor,
 )
 from casl_runtime.errors import CaslError, explain
-from casl_runtime.readings import SensorSettings
+from casl_runtime.readings import TIMING, SensorSettings
 
 CONTINUOUS = "continuous"
 Model = TypeVar("Model", bound=Record)
@@ -68,7 +68,7 @@ HINTS = {"image": ("cam", "image"), "audio": ("mic", "audio", "sound"), "pose": 
 
 class Commands(Record):
     topic: str = ""
-    timeout_s: float = Field(0.5, ge=0, le=3600)
+    timeout_s: float | None = Field(None, ge=0, le=3600)
 
 
 class Robot(Record):
@@ -80,6 +80,12 @@ class Robot(Record):
     @property
     def policy_sensors(self) -> tuple[Sensor, ...]:
         return tuple(source.sensor(name, self.rate_hz) for name, source in self.sensors.items())
+
+    @property
+    def timing(self) -> dict[str, dict[str, Any]]:
+        """What must travel in the policy, for the node to perceive as training did."""
+        stated = {name: each.model_dump(include=TIMING, exclude_defaults=True) for name, each in self.sensors.items()}
+        return {name: fields for name, fields in stated.items() if fields}
 
     @property
     def discrete_actions(self) -> DiscreteActions | None:

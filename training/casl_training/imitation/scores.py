@@ -1,59 +1,151 @@
-"""How well held-out commands are predicted. Every score is 1 at best."""
+"""How well a network predicts recorded commands: on each axis, and beside a constant."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
-from casl_runtime.contract import ContinuousActions, Interface
+from casl_runtime.contract import AXES, DiscreteActions, Interface
 from casl_training.evaluation import Trial
+from casl_training.imitation.course import Course, known_commands
 from casl_training.imitation.lessons import Lesson
-from casl_training.imitation.playback import Playback, answers
+from casl_training.imitation.playback import Playback, Standstill
 from casl_training.network import Network
 
 TOGETHER = 128  # lessons
+# To beat a constant is to explain this much of an axis's variance, or to have at most this much of its error.
+LEAST_R2, MOST_ERROR = 0.02, 0.9
+CREEP = 0.1  # of an axis's top speed. A slower command does not count as a start
+REST_S, LEAD_S, PATIENCE_S = 0.5, 10.0, 3.0  # before a start: stillness, and what is played. After it: the wait
+FEWEST_STARTS = 3
 
 
-def measure(interface: Interface) -> str:
-    if isinstance(interface.actions, ContinuousActions):
-        return "1 less the mean error, as a share of each axis's top speed"
-    return "the share of steps with the recorded action"
+def predicted(network: Network, world: Playback, muted: Collection[str] = ()) -> list[np.ndarray]:
+    """Each lesson's twists, acting greedily and with the memory running from its start, as on the robot."""
+    twists = np.zeros((world.worlds, max(world.lengths), 3))
+    for index, (rows, step) in enumerate(Trial(network, world, greedy=True, muted=muted)):
+        twists[rows, index] = world.interface.actions.to_twists(step.action.numpy(force=True))
+    return [each[:length] for each, length in zip(twists, world.lengths, strict=True)]
 
 
-def of_network(network: Network, interface: Interface, lessons: Sequence[Lesson], muted: Collection[str] = ()) -> float:
-    """Acting greedily, and with its memory running from the start of each lesson, as it would on the robot."""
-    marks = []
+def answered(
+    network: Network, interface: Interface, lessons: Sequence[Lesson], muted: Collection[str] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """The network's twists and the driver's, at each step whose command is known."""
+    lessons, chosen = sorted(lessons, key=lambda lesson: lesson.length), []
     for start in range(0, len(lessons), TOGETHER):
         some = lessons[start : start + TOGETHER]
-        world = Playback(interface, some, len(some), 0, practice=False)
-        for rows, step in Trial(network, world, greedy=True, muted=muted):
-            marks.append(_marks(interface, step.action.numpy(force=True), world.advice()[rows]))
-    return float(np.concatenate(marks).mean())
+        twists = predicted(network, Playback(interface, some, len(some), 0, practice=False), muted)
+        chosen += [each[lesson.is_known] for each, lesson in zip(twists, some, strict=True)]
+    return np.concatenate(chosen), _driven(interface, lessons)
 
 
-def baselines(interface: Interface, taught: Sequence[Lesson], held_out: Sequence[Lesson]) -> dict[str, float]:
-    usual = commonest(np.concatenate([answers(interface, lesson) for lesson in taught]))[0]
-    majority, repeated = [], []
-    for right in (answers(interface, lesson) for lesson in held_out):
-        right = right[known(right)]
-        majority.append(_marks(interface, usual, right))
-        repeated.append(_marks(interface, np.concatenate([[usual], right])[:-1], right))
-    pairs = {"majority_action": majority, "repeat_last_action": repeated}
-    return {name: float(np.concatenate(marks).mean()) for name, marks in pairs.items()}
+def validation_score(network: Network, course: Course) -> float:
+    """The mean R² of the axes, against their variance in training, which a few quiet steps cannot bring to zero."""
+    chosen, right = answered(network, course.interface, course.validation)
+    variance = _driven(course.interface, course.taught).var(axis=0)
+    varies = variance > 1e-12
+    return float(1 - (np.square(chosen - right).mean(axis=0)[varies] / variance[varies]).mean())
 
 
-def commonest(actions: np.ndarray) -> np.ndarray:
-    """The different actions, with the commonest first."""
-    kinds, counts = np.unique(actions[known(actions)], axis=0, return_counts=True)
-    return kinds[np.argsort(-counts, kind="stable")]
+def examine(network: Network, course: Course) -> tuple[dict[str, Any], list[str]]:
+    """The scores on the held-out steps, and what they show to be wrong."""
+    interface = course.interface
+    chosen, right = answered(network, interface, course.held_out)
+    taught = _driven(interface, course.taught)
+    r2, error = _r2(chosen, right), abs(chosen - right).mean(axis=0)
+    columns = {
+        "r2": r2,
+        "mean_error": error,
+        "constant_r2": _r2(taught.mean(axis=0), right),
+        "constant_mean_error": abs(np.median(taught, axis=0) - right).mean(axis=0),
+    }
+    axes = {name: index for index, name in enumerate(AXES) if taught[:, index].any()}
+    scores: dict[str, Any] = {"steps": len(right)}
+    for name, index in axes.items():
+        scores[name] = {title: _rounded(column[index]) for title, column in columns.items()}
+    if isinstance(interface.actions, DiscreteActions):
+        scores |= _accuracies(interface.actions, chosen, right, taught)
+    scores["loss_from_muting"] = {}
+    for sensor in network.interface.by_name:
+        without = _r2(*answered(network, interface, course.held_out, [sensor]))
+        scores["loss_from_muting"][sensor] = {name: _rounded(r2[at] - without[at]) for name, at in axes.items()}
+    has_started = _starts(network, course)
+    scores["starts_from_rest"] = {"tried": len(has_started), "started": sum(has_started)}
+
+    findings = []
+    least_error = abs(np.median(right, axis=0) - right).mean(axis=0)  # of the best constant, chosen with hindsight
+    if np.isnan(r2).all():
+        findings.append(
+            "the held-out steps all have one command, so nothing shows that the policy beats a constant;"
+            " name a recording with more in it as --hold-out"
+        )
+    elif not ((r2 > LEAST_R2) | (error < MOST_ERROR * least_error)).any():
+        findings.append(
+            "on no axis does the policy beat a constant, so it has not learned how the driving follows from the"
+            " sensors; check that they show what the driver went by, and record more"
+        )
+    if not any(has_started):
+        findings.append(
+            f"the policy would never start from rest: it stood still at all {len(has_started)} moments at which the"
+            " driver set off, when the view stayed as it was; record less waiting, or starts that follow a sight or a"
+            " sound"
+        )
+    return scores, findings
 
 
-def known(actions: np.ndarray) -> np.ndarray:
-    return ~np.isnan(actions.reshape(len(actions), -1)[:, 0])
+def _driven(interface: Interface, lessons: Sequence[Lesson]) -> np.ndarray:
+    """With discrete actions, the nearest one is the best that a policy could do."""
+    actions, twists = interface.actions, known_commands(lessons).astype(float)
+    return actions.to_twists(actions.from_twists(twists)) if isinstance(actions, DiscreteActions) else twists
 
 
-def _marks(interface: Interface, chosen: np.ndarray, right: np.ndarray) -> np.ndarray:
-    if isinstance(actions := interface.actions, ContinuousActions):
-        return 1 - (abs(chosen - right) / actions.high).mean(axis=1)[known(right)]
-    return (chosen == right)[known(right)]
+def _r2(chosen: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """NaN on an axis that does not vary."""
+    variance = np.where(np.ptp(right, axis=0) > 0, right.var(axis=0), np.nan)
+    return 1 - np.square(chosen - right).mean(axis=0) / variance
+
+
+def _rounded(figure: float) -> float | None:
+    return None if np.isnan(figure) else round(float(figure), 4)
+
+
+def _accuracies(actions: DiscreteActions, *twists: np.ndarray) -> dict[str, float]:
+    chosen, right, taught = map(actions.from_twists, twists)
+    usual = np.bincount(taught).argmax()
+    guesses = {"score": chosen, "majority_action": usual, "repeat_last_action": np.append(usual, right[:-1])}
+    return {name: float((guess == right).mean()) for name, guess in guesses.items()}
+
+
+def _starts(network: Network, course: Course) -> list[bool]:
+    """For moments at which the driver set off, whether the network does. Its view then stays still, as a robot's would.
+
+    Held-out moments are used if there are enough, and then any. With too few, it is also armed in mid-drive.
+    """
+    interface, everything = course.interface, [*course.held_out, *course.validation, *course.taught]
+    creep = CREEP * abs(_driven(interface, course.taught)).max(axis=0)
+    rest, lead, patience = (max(round(seconds * interface.rate_hz), 1) for seconds in (REST_S, LEAD_S, PATIENCE_S))
+
+    def moving(twists: np.ndarray) -> np.ndarray:
+        return (abs(twists) > creep) @ (creep > 0)
+
+    def after_rests(lessons: Sequence[Lesson]) -> list[tuple[Lesson, int]]:
+        found = []
+        for lesson in lessons:
+            steps = np.flatnonzero(moving(lesson.commands))
+            for step in steps[np.diff(steps, prepend=-1) > rest].tolist():
+                found.append((lesson.part(max(step - lead, 0), step + patience), min(step, lead)))
+        return found
+
+    moments = after_rests(course.held_out)
+    if len(moments) < FEWEST_STARTS:
+        moments = after_rests(everything)
+    if len(moments) < FEWEST_STARTS:
+        for lesson in everything:
+            steps = np.flatnonzero(moving(lesson.commands))[::lead].tolist()
+            moments += [(lesson.part(step, step + patience), 0) for step in steps]
+    lessons, still_from = zip(*moments[:TOGETHER], strict=True)
+    twists = predicted(network, Standstill(interface, lessons, still_from))
+    return [bool(moving(each[step:]).any()) for each, step in zip(twists, still_from, strict=True)]
