@@ -1,6 +1,8 @@
 PYTHON ?= python3
 
-.PHONY: demo test
+PYTHON_LOWEST ?= python3.10
+
+.PHONY: demo test test-lowest
 
 # The runtime alone, as a robot has it: no torch and no ROS.
 demo: .venv-demo/installed
@@ -12,6 +14,19 @@ test: .venv/installed
 	.venv/bin/mypy
 	.venv/bin/pytest --numprocesses 2 --dist loadgroup
 
+# The runtime and the nodes on the oldest Python and libraries that pyproject.toml allows, as a Humble robot has them.
+# These files need the trainer, or a newer onnxruntime.
+NOT_LOWEST = cluster docs gpu imitation labels machine mazes memories network own_tasks paper providers recurrence training
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/pytest --numprocesses 2 --dist loadgroup -m "not training" $(NOT_LOWEST:%=--ignore tests/test_%.py)
+
+.venv-lowest/installed: pyproject.toml requirements-test.txt
+	$(PYTHON_LOWEST) -m venv .venv-lowest
+	grep -oE '"[a-z0-9-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --editable ".[atari,test]"
+	-.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --requirement requirements-test.txt
+	touch $@
+
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --editable .
@@ -20,6 +35,6 @@ test: .venv/installed
 # The ROS wheels exist only for some Pythons and platforms. Without them, the tests that need ROS are skipped.
 .venv/installed: pyproject.toml requirements-test.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet torch==2.13.0 --editable ".[train,atari,doom,cluster,dev]"
+	.venv/bin/pip install --quiet torch==2.13.0 --editable ".[train,atari,doom,cluster,webgpu,test,dev]"
 	-.venv/bin/pip install --quiet --requirement requirements-test.txt
 	touch $@

@@ -37,6 +37,7 @@ class SensorClock:
         self._mode = settings.time
         self._last_stamp_ns = self._last_received_ns = 0
         self._lent_ns = 0  # added to the least delay while the stamps stood still or stepped back
+        self._has_stepped_back = False
         self._transport_ns = self._settled_ns = 0
         self._least_delay_ns = 0  # arrival less stamp, without jitter or backlog
         self.delay_ns = 0  # arrival less stamp, of the last reading
@@ -55,7 +56,7 @@ class SensorClock:
             self._least_delay_ns, self._lent_ns = delay_ns, 0
             self._settled_ns = received_ns + self.SETTLE_NS
         else:
-            self._follow(delay_ns, received_ns - self._last_received_ns, has_advanced=stamp_ns > self._last_stamp_ns)
+            self._follow(delay_ns, received_ns - self._last_received_ns, stamp_ns - self._last_stamp_ns)
         self._last_stamp_ns, self._last_received_ns, self.delay_ns = stamp_ns, received_ns, delay_ns
         if self._mode != "auto":
             return (stamp_ns if self._mode == "header" else arrival_ns), rewound
@@ -70,17 +71,20 @@ class SensorClock:
         self.backlog_ns = delay_ns - least_ns
         return stamp_ns + self.offset_ns, rewound
 
-    def _follow(self, delay_ns: int, elapsed_ns: int, has_advanced: bool) -> None:
+    def _follow(self, delay_ns: int, elapsed_ns: int, advance_ns: int) -> None:
         """The least delay falls at once, and rises only as fast as clocks drift.
 
         A stamp that has not advanced says nothing of age, so its reading is taken to be as old as the one before.
+        That allowance is taken back when the stamps advance again, unless their clock turns out to have been set back.
         """
         growth_ns = delay_ns - self.delay_ns
-        if has_advanced:
-            change_ns = min(max(growth_ns, -self._lent_ns), 0)  # if it was only a hiccup, the loan is paid back
-            self._lent_ns = 0
-        else:
+        if advance_ns <= 0:
             change_ns = max(growth_ns, 0)
             self._lent_ns += change_ns
+            self._has_stepped_back |= advance_ns < 0
+        else:
+            was_set_back = self._has_stepped_back and growth_ns > -self._lent_ns / 2  # and the stamps go on from there
+            change_ns = 0 if was_set_back else -self._lent_ns
+            self._lent_ns, self._has_stepped_back = 0, False
         drift_ns = round(max(elapsed_ns, 0) * MOST_DRIFT)
         self._least_delay_ns = min(delay_ns, self._least_delay_ns + change_ns + drift_ns)

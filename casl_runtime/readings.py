@@ -58,5 +58,7 @@ def as_trained(policy: Contract, given: Mapping[str, Settings], kind: type[Setti
     except (ValueError, AttributeError) as error:
         raise CaslError(f"the policy's origin.timing is damaged ({explain(error)}); export it again") from error
     keys = set(kind.model_fields)
-    stated = {policy.sensor(name).name: each.model_dump(include=keys, exclude_unset=True) for name, each in given.items()}
+    stated = {
+        policy.sensor(name).name: each.model_dump(include=keys, exclude_unset=True) for name, each in given.items()
+    }
     return {name: kind(**trained.get(name, {}) | stated.get(name, {})) for name in policy.by_name}

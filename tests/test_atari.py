@@ -3,18 +3,14 @@ import sys
 import ale_py
 import numpy as np
 import pytest
-import torch
 from ale_py import roms
 
 import kit
 from casl_runtime import sim
 from casl_runtime.api import CaslError
 from casl_runtime.sim import atari
+from casl_runtime.sim.base import as_inputs
 from casl_runtime.sim.gym import GymEnv
-from casl_training.network import Network
-from casl_training.rollout import tensors
-from casl_training.settings import NetworkSettings
-from tasks import rollouts
 
 
 @pytest.mark.parametrize("game", ["amidar", "hero"])
@@ -53,8 +49,15 @@ def test_a_game_ends_with_its_last_life_and_the_next_begins_in_silence():
     assert not world.advance(fire).terminated
 
 
+@pytest.mark.training
 @pytest.mark.parametrize("lives_count", [False, True])
 def test_a_lost_life_can_end_a_return_but_never_the_game_or_the_memory(lives_count):
+    import torch
+
+    from casl_training.network import Network
+    from casl_training.settings import NetworkSettings
+    from tasks import rollouts
+
     torch.manual_seed(0)
     world = sim.make("atari:breakout")
     network = Network(world.interface, NetworkSettings(width=8, memory_width=8))
@@ -111,7 +114,7 @@ def test_the_bundled_policy_plays_amidar_on_the_tensors_that_training_sees(tmp_p
     assert result["success_rate"] is None
     world, dumped = sim.make("atari:amidar"), dict(np.load(tmp_path / "i.npz"))
     for step, row in enumerate(kit.rows(tmp_path / "t.csv")):
-        for name, tensor in tensors(world.observe()).items():
-            np.testing.assert_array_equal(tensor[0].numpy(), dumped[name][step], strict=True)
+        for name, array in as_inputs(world.observe()).items():
+            np.testing.assert_array_equal(array[0], dumped[name][step], strict=True)
         if world.advance(np.array([world.interface.actions.names.index(row["action"])])).terminated:
             world.restart(np.arange(1))

@@ -37,6 +37,7 @@ def test_help_loads_nothing_heavy(package):
     assert not {"torch", "onnxruntime", "cv2"} & loaded
 
 
+@pytest.mark.training
 def test_training_loads_no_ray_without_the_flag():
     assert "ray" not in loaded_by("import casl_training.cli, casl_training.sweep, casl_runtime.fleet")
 

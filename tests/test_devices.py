@@ -1,9 +1,13 @@
 """Real PortAudio on a private PulseAudio, and real OpenCV on a stream from loopback."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 
 import kit
+from casl_runtime.contract import ImageSensor
+from casl_runtime.sources.devices import Camera
 
 
 def test_the_policy_gets_the_tone_and_the_picture_that_were_sent(microphone, stream, tmp_path):
@@ -56,3 +60,19 @@ def test_doctor_gives_a_fix_for_each_problem(microphone, tmp_path, monkeypatch):
     assert "pip uninstall" in fixes["onnxruntime"]
     assert "plugged in" in fixes["camera"]
     assert "unmute" in fixes["microphone"]
+
+
+def test_doctor_runs_a_continuous_policy(tmp_path):
+    policy = Path(__file__).with_name("formats") / "1/rover-continuous"
+    result = kit.casl("doctor", policy, "--mute", "camera", "--mute", "microphone", "--seconds", 0.5, cwd=tmp_path)
+    assert {finding["subject"]: finding["level"] for finding in result["findings"]}["cpu"] == "ok"
+
+
+def test_a_camera_opens_on_an_opencv_with_no_logging_module(stream, monkeypatch):
+    """As 4.10 to 4.12 are, which is all that NumPy 1.26 can have."""
+    if hasattr(cv2.utils, "logging"):
+        monkeypatch.setattr(cv2, "setLogLevel", cv2.utils.logging.setLogLevel, raising=False)
+        monkeypatch.delattr(cv2.utils, "logging")
+    camera = Camera(ImageSensor(), stream.url, lambda: None)
+    assert kit.wait_until(lambda: camera.readings)[0].value.width == 320
+    camera.close()

@@ -3,19 +3,18 @@
 from pathlib import Path
 
 import pytest
-import torch
 
 from casl_runtime import contract, recorder, sim
 from casl_runtime.api import Policy, Verification
-from casl_training import checkpoint, export
-from casl_training.settings import MachineSettings
-from casl_training.train import start
 
 FORMATS = Path(__file__).with_name("formats")
 stored = pytest.mark.parametrize("folder", sorted(FORMATS.glob("*/*/")), ids=lambda path: "-".join(path.parts[-2:]))
 
 
+@pytest.mark.training
 def test_every_format_version_has_its_files():
+    from casl_training import checkpoint
+
     newest = max(contract.FORMAT_VERSION, checkpoint.FORMAT_VERSION, recorder.FORMAT_VERSION)
     assert sorted(int(folder.name) for folder in FORMATS.iterdir()) == list(range(1, newest + 1))
 
@@ -28,7 +27,14 @@ def test_a_stored_policy_still_makes_the_steps_of_its_stored_recording(folder):
 
 
 @stored
+@pytest.mark.training
 def test_a_stored_checkpoint_is_still_the_network_of_its_policy_and_trains_on(folder):
+    import torch
+
+    from casl_training import checkpoint, export
+    from casl_training.settings import MachineSettings
+    from casl_training.train import start
+
     saved = checkpoint.Checkpoint.read(folder)
     settings = saved.progress.settings
     assert export.disagreement(saved.network(), Policy(folder), sim.make(settings.task), 30) < 1e-4

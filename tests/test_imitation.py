@@ -7,11 +7,11 @@ import pytest
 
 import footage
 import kit
-from casl_runtime.api import CaslError, Policy, Replay
+from casl_runtime.api import Agent, CaslError, Policy, Recording
 from casl_training import cli
 from casl_training.checkpoint import Checkpoint
 from casl_training.imitation import lessons, robot, scores
-from casl_training.imitation.teach import Course
+from casl_training.imitation.course import Course
 from kit import MS, SECOND, T0
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -48,26 +48,28 @@ def train(monkeypatch, *arguments):
 
 
 @pytest.mark.parametrize(("kind", "is_stamped"), [("mcap", False), ("ros1", False), ("sqlite3", True)])
-def test_a_lesson_is_what_a_replay_perceives_beside_the_command_that_answered_it(tmp_path, kind, is_stamped):
+def test_a_lesson_is_what_a_live_agent_perceives_beside_the_command_that_answered_it(tmp_path, kind, is_stamped):
     bag, config = teleoperated(tmp_path / "bag", kind, is_stamped=is_stamped), described(tmp_path)
-    (lesson,) = lessons.prepare([bag], config, tmp_path / "cache")
-    steps = list(Replay(Policy(kit.toy_policy(tmp_path / "p.onnx", config.policy_sensors)), bag))
+    ((lesson,),) = lessons.prepare([bag], config, tmp_path / "cache").lessons
+    agent = Agent(Policy(kit.toy_policy(tmp_path / "p.onnx", config.policy_sensors)))
+    steps = [step for reading in Recording(bag).readings(agent.policy.contract) for step in agent.feed(reading)]
     for name in ("camera", "microphone"):
         np.testing.assert_array_equal(lesson.steps()[name], [step.moment.inputs[name] for step in steps])
     frames = [round(step.time_s * footage.FPS) for step in steps]
-    assert list(lesson.commands()[:, 0] > 0) == [bool(min(frame + 1, 49) // 12 % 2) for frame in frames]
+    assert list(lesson.commands[:, 0] > 0) == [bool(min(frame + 1, 49) // 12 % 2) for frame in frames]
 
     made = lesson.file.stat().st_mtime_ns
-    assert lessons.prepare([bag], config, tmp_path / "cache")[0].file.stat().st_mtime_ns == made
+    assert lessons.prepare([bag], config, tmp_path / "cache").lessons[0][0].file.stat().st_mtime_ns == made
     wider = described(tmp_path, SENSORS.replace("/camera", "{width: 32}") + ACTIONS)
-    assert lessons.prepare([bag], wider, tmp_path / "cache")[0].steps()["camera"].shape[2] == 32
+    assert lessons.prepare([bag], wider, tmp_path / "cache").lessons[0][0].steps()["camera"].shape[2] == 32
 
 
-@pytest.mark.parametrize(("timeout", "moving"), [("", range(6, 12)), ("commands:\n  timeout_s: 0\n", range(6, 20))])
-def test_a_command_lasts_as_long_as_the_base_would_keep_to_it(tmp_path, timeout, moving):
-    bag = teleoperated(tmp_path / "bag", presses=[(610, GO)])
-    (lesson,) = lessons.prepare([bag], described(tmp_path, SENSORS + ACTIONS + timeout), tmp_path)
-    assert list(np.flatnonzero(lesson.commands()[:20, 0])) == list(moving)
+@pytest.mark.parametrize(("timeout_s", "moving"), [(0.5, range(6, 11)), (0, range(6, 20))])
+def test_a_command_lasts_as_long_as_the_base_would_keep_to_it(tmp_path, timeout_s, moving):
+    bag = teleoperated(tmp_path / "bag", presses=[(0, (0, 0)), (610, GO)])
+    config = described(tmp_path, f"{SENSORS}{ACTIONS}commands:\n  timeout_s: {timeout_s}\n")
+    ((lesson,),) = lessons.prepare([bag], config, tmp_path).lessons
+    assert list(np.flatnonzero(lesson.commands[:20, 0] > 0)) == list(moving)
 
 
 def test_recordings_that_teach_nothing_are_explained(tmp_path):
@@ -117,6 +119,7 @@ def test_a_robot_file_as_people_save_it_reads_the_same(tmp_path, text):
         (SENSORS + "actions: [stop, go]\n", "line 5: actions: write 'continuous', or"),
         ("sensors:\n  - name: camera\n", "line 1: sensors: name each on an indented line with no dash"),
         (SENSORS + "  camera: /other\n", "line 5: camera is set twice"),
+        (SENSORS + ACTIONS.replace("[0.4, 0.2]", "[0,4, 0]"), "line 7: actions.go: 0,4 may have a decimal comma"),
         ("", "sensors: name each"),
     ],
 )
@@ -125,35 +128,90 @@ def test_a_mistake_in_a_robot_file_is_named_with_its_line(tmp_path, text, messag
         described(tmp_path, text)
 
 
-def test_the_baselines_by_hand(tmp_path):
+def small(folder, *more):
+    sizes = ("--steps", 6000, "--learner.worlds", 8, "--learner.rollout-steps", 8, "--learner.learning-rate", 0.004)
+    return ("--config", folder / "robot.yaml", "--out", folder / "run", *sizes, *more)
+
+
+def test_the_scores_by_hand(tmp_path, monkeypatch):
+    """The driver goes for a quarter of the steps learned from, and for half of those held out."""
+    presses = {"a": [(0, GO), (1400, (0, 0))], "b": [(0, (0, 0)), (1000, GO)]}
     bags = [
-        teleoperated(tmp_path / name, presses=[(at, GO) for at in presses])
-        for name, presses in {"a": [610], "b": [10, 410, 810]}.items()
+        teleoperated(tmp_path / name, presses=each, seconds=6 if name == "a" else 2) for name, each in presses.items()
     ]
-    course = Course.of(described(tmp_path), bags[:1], bags[1:], tmp_path)
-    going = course.held_out[0].commands()[:, 0] > 0
-    assert going[0] and not going[-1] and going.mean() > 0.5
-    assert scores.baselines(course.interface, course.taught, course.held_out) == pytest.approx(
-        {"majority_action": 1 - going.mean(), "repeat_last_action": 1 - 2 / len(going)}
+    course = Course.of(described(tmp_path, SENSORS + "commands: {timeout_s: 0}"), bags[:1], bags[1:], tmp_path)
+    usual, going = (np.nanmean(part[0].commands[:, 0]) / 0.4 for part in (course.taught, course.held_out))
+    assert (usual, going) == pytest.approx((0.25, 0.5), abs=0.04)
+
+    def half_as_fast(network, world, muted=()):
+        return [np.nan_to_num(lesson.commands) * (not muted) / 2 for lesson in world._lessons]
+
+    monkeypatch.setattr(scores, "predicted", half_as_fast)
+    held_out, findings = scores.examine(course, course)  # a course has an interface, as a network does
+    assert held_out["forward"] == pytest.approx(
+        {
+            "r2": 1 - 0.25 / (1 - going),
+            "mean_error": 0.2 * going,
+            "constant_r2": -((going - usual) ** 2) / going / (1 - going),
+            "constant_mean_error": 0.4 * going,
+        },
+        abs=1e-3,
     )
+    assert held_out["turn"]["mean_error"] == pytest.approx(0.1 * going, abs=1e-3)
+    assert held_out["loss_from_muting"]["camera"]["turn"] == pytest.approx(0.75 / (1 - going), abs=1e-3)
+    assert ("left" not in held_out, findings) == (True, [])
+
+
+def test_a_policy_that_beats_no_constant_is_a_finding_and_its_files_are_kept(tmp_path):
+    """This driver's commands have nothing to do with what can be seen."""
+    random = np.random.default_rng(0)
+    presses = [(100 * k, GO if random.random() < 0.15 else (0.1, 0)) for k in range(200)]
+    bag = teleoperated(tmp_path / "bag", presses=presses, seconds=20, spell=1000)
+    described(tmp_path, "sensors:\n  camera: {width: 8, height: 8}\n")
+    done = kit.command("casl-train", "imitate", bag, *small(tmp_path, "--steps", 1000, "--machine.workers", 0), code=1)
+    assert "on no axis does the policy beat a constant" in done.stdout
+    assert done.stderr.index("minutes: 0.33") < done.stderr.index("validation R2")
+    assert {"policy.onnx", "checkpoint.safetensors"} <= {path.name for path in (tmp_path / "run").iterdir()}
+
+
+def test_a_policy_that_only_carries_on_is_a_finding_however_well_it_scores(tmp_path, monkeypatch):
+    """The driver sets off on a whim, and the picture changes only once the robot moves."""
+    random = np.random.default_rng(0)
+
+    def entries(messages, going):
+        zero = messages.make("Vector3", 0, 0, 0)
+        for index, goes in enumerate(going):
+            time_ns, was_going = T0 + index * 100 * MS, index and going[index - 1]
+            yield time_ns, "/camera", messages.image(time_ns, kit.picture(180 if was_going else 70, index, (8, 8)))
+            yield time_ns + 2 * MS, "/cmd_vel", messages.make("Twist", messages.make("Vector3", 0.4 * goes, 0, 0), zero)
+
+    going = np.repeat(np.arange(60) % 2, random.integers(10, 40, 60))
+    bag = footage.write_bag(tmp_path / "bag", "mcap", entries, going=going)
+    described(tmp_path, "sensors:\n  camera: {width: 8, height: 8}\n")
+    monkeypatch.setattr("casl_training.train.export", lambda *_: 0.0)
+    result = train(monkeypatch, "imitate", bag, *small(tmp_path))
+    assert result["held_out"]["forward"]["r2"] > 0.7
+    assert (result["ok"], result["held_out"]["starts_from_rest"]["started"]) == (False, 0)
+    assert "would never start from rest" in result["findings"][0]
 
 
 def test_continuous_commands_are_learned_from_bags_and_drive_a_base(ros, tmp_path, monkeypatch):
     bags = [teleoperated(tmp_path / f"bag{spell}", seconds=6, spell=spell) for spell in (15, 25, 30, 37)]
-    described(tmp_path, SENSORS.replace("/camera", "{width: 16, height: 16}").replace("channels: 2", "rate_hz: 8000"))
-    small = ("--steps", 6000, "--learner.worlds", 8, "--learner.rollout-steps", 8, "--learner.learning-rate", 0.004)
-    result = train(
-        monkeypatch, "imitate", *bags, "--config", tmp_path / "robot.yaml", "--out", tmp_path / "run", *small
-    )
+    sensors = SENSORS.replace("/camera", "{width: 16, height: 16, latency_s: 0.01}")
+    described(tmp_path, sensors.replace("channels: 2", "rate_hz: 8000"))
+    result = train(monkeypatch, "imitate", *bags, *small(tmp_path))
     held_out = result["held_out"]
-    assert held_out["recordings"] == 1
-    assert held_out["score"] > 0.85 > 0.6 > held_out["majority_action"]
-    assert held_out["loss_from_muting"]["camera"] > 0.2
-    assert max(point.mean_return for point in Checkpoint.read(tmp_path / "run").progress.curve) == held_out["score"]
+    assert result["ok"]
+    for axis, top in (("forward", 0.4), ("turn", 0.2)):
+        assert held_out[axis]["mean_error"] < 0.15 * top < 0.4 * top < held_out[axis]["constant_mean_error"]
+        assert held_out["loss_from_muting"]["camera"][axis] > 0.4
+    best = max(Checkpoint.read(tmp_path / "run").progress.curve, key=lambda point: (point.mean_return, point.steps))
+    assert best.steps == result["steps"]
 
     from robot import Rig
 
     with Rig(tmp_path / "run", tmp_path) as rig:
+        from rcl_interfaces.srv import GetParameters
         from std_srvs.srv import SetBool
 
         rig.start(max_linear_speed=0.2)
@@ -164,6 +222,8 @@ def test_continuous_commands_are_learned_from_bags_and_drive_a_base(ros, tmp_pat
                 and rig.commands[-1][1] == pytest.approx((0.2, 0, 0.1), abs=0.01)
             )
         )
+        (latency,) = rig.call(GetParameters, "casl/get_parameters", names=["sensors.camera.latency_s"]).values
+        assert latency.double_value == 0.01
         rig.drivers.level = kit.DARK
         kit.wait_until(
             lambda: rig.commands[-1][1] == (0, 0, 0) and rig.decisions[-1]["action"] == "forward=0.0 turn=0.0"
@@ -173,11 +233,12 @@ def test_continuous_commands_are_learned_from_bags_and_drive_a_base(ros, tmp_pat
 def test_the_guides_loop_in_short(tmp_path, monkeypatch):
     """So few runs teach only a little. The guide has the figures for the whole."""
     kit.command("python", EXAMPLES / "record_driver.py", tmp_path / "bags", 20)
+    course = Course.of(robot.read(EXAMPLES / "robot.yaml"), [*(tmp_path / "bags").iterdir()], [], tmp_path / "cache")
     config = ("--config", EXAMPLES / "robot.yaml", "--cache", tmp_path / "cache", "--learner.worlds", 8)
     result = train(
         monkeypatch, "imitate", *sorted((tmp_path / "bags").iterdir()), *config, "--epochs", 5, "--out", tmp_path / "a"
     )
-    assert result["held_out"]["recordings"] == 4
+    assert len({lesson.recording for lesson in course.held_out}) == 4
     assert result["held_out"]["score"] > result["held_out"]["majority_action"]
     played = kit.casl("run", tmp_path / "a", "--sim", "rover", "--fast", "--episodes", 2)
     assert played["episodes"] == 2

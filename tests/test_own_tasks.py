@@ -12,7 +12,7 @@ import kit
 from casl_runtime import sim
 from casl_runtime.api import CaslError, Policy
 from casl_runtime.contract import Contract
-from casl_training import faults
+from casl_training import faults, presets
 from casl_training.settings import FaultSettings
 from tasks import Echo
 
@@ -114,3 +114,31 @@ def test_sensors_fail_for_the_share_of_steps_and_in_the_bursts_asked_for():
     assert [is_blank.mean(), is_noisy.mean()] == pytest.approx([0.1, 0.2], abs=0.03)
     is_faulty = is_blank | is_noisy
     assert is_faulty.sum() / (is_faulty[1:] & ~is_faulty[:-1]).sum() == pytest.approx(8, rel=0.15)
+
+
+def test_an_environment_is_found_by_its_gymnasium_id_with_its_time_limit():
+    world = sim.make("MountainCar-v0")
+    ends = [world.advance(np.array([1])).truncated[0] for _ in range(200)]
+    assert ends == [False] * 199 + [True]
+    assert presets.defaults("CartPole-v1").network == presets.defaults("module:Class").network
+    with pytest.raises(CaslError, match="Gymnasium cannot make CartPool-v1"):
+        sim.make("CartPool-v1")
+
+
+class Endless(gymnasium.Env):
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 1.0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("task", "steps"), [(f"{__name__}:Endless", 10_000), ("gymnasium.envs.classic_control:PendulumEnv", 200)]
+)
+def test_an_episode_ends_even_if_its_class_has_no_time_limit(task, steps):
+    world = sim.make(task)
+    action = np.zeros((1, *world.interface.actions.shape), int)
+    assert [index + 1 for index in range(steps) if world.advance(action).truncated[0]] == [steps]

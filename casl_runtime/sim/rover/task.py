@@ -6,7 +6,7 @@ import numpy as np
 
 from casl_runtime.contract import STOP, ContinuousActions, DiscreteActions, Interface
 from casl_runtime.sim.base import Observation, Outcome, Wheeled
-from casl_runtime.sim.rover.camera import CAMERA, CLUTTER, Cameras
+from casl_runtime.sim.rover.camera import CAMERA, CLUTTER, HORIZON_M, Cameras
 from casl_runtime.sim.rover.microphone import MICROPHONE, Microphones
 
 SPEED, TURN, STEP_S = 0.4, 0.9, 0.1  # m/s, rad/s
@@ -22,7 +22,7 @@ SEARCH_STEPS = 80  # a full turn on a floor with little grip, after which the ma
 WAIT_SHARE, LONGEST_WAIT_STEPS = 0.1, 900  # of practice episodes, in which the first whistle is long in coming
 MUTED_SHARE = 0.15  # of those waits, in which the microphone gives only zeros
 ABSENT_SHARE = 0.2  # of practice episodes, in which a marker or both are not in the room
-FAR_AWAY_M = 1000.0
+FAR_AWAY_M = 10 * HORIZON_M  # where an absent marker is put
 
 
 class Rover(Wheeled):
@@ -36,7 +36,7 @@ class Rover(Wheeled):
         self.place, self.things = np.zeros(worlds, complex), np.zeros((worlds, 2 + CLUTTER), complex)  # markers first
         self.heading, self._nimbleness = np.zeros((2, worlds))
         self._speeds, self._grip, self._sway = np.zeros((3, worlds, 2))
-        self.target, self.steps, self._still_steps, self._next_whistle, self._whistles_left = np.zeros((5, worlds), int)
+        self.target, self.steps, self._still_steps, self._next_whistle, self.whistles_left = np.zeros((5, worlds), int)
         self._searched_steps, self._last_step, self._called = np.zeros((3, worlds), int)
         self._is_held, self._is_absent = np.zeros(worlds, bool), np.zeros((worlds, 2), bool)
         self._cameras, self._microphones = Cameras(worlds), Microphones(worlds, practice)
@@ -57,7 +57,7 @@ class Rover(Wheeled):
             is_long = self.practice and random.random() < WAIT_SHARE
             self.withhold(row, int(random.integers(LONGEST_WAIT_STEPS)) * is_long)
             self._microphones.is_muted[row] = is_long and random.random() < MUTED_SHARE
-            self._whistles_left[row] = 9 if is_held else 1 + (random.random() < 0.35)
+            self.whistles_left[row] = 9 if is_held else 1 + (random.random() < 0.35)
         self.place[rows] = self.heading[rows] = self._speeds[rows] = self.steps[rows] = self._still_steps[rows] = 0
         self.target[rows] = self._called[rows] = NOBODY
         self._searched_steps[rows] = 0
@@ -86,7 +86,7 @@ class Rover(Wheeled):
 
         seen = self._target_seen
         has_arrived = ~is_waiting & (abs(seen) < REACH_M) & (abs(np.angle(seen)) < self._cameras.view / 2)
-        is_last_call = (self._whistles_left == 0) & (self._microphones.named() == self.target)
+        is_last_call = (self.whistles_left == 0) & (self._microphones.named() == self.target)
         self._still_steps = np.where(has_arrived & is_still & is_last_call, self._still_steps + 1, 0)
         success = self._still_steps >= STILL_STEPS
         has_crashed = (abs(self._seen[:, :2]) < CRASH_M).any(axis=1) & ~self._is_held
@@ -121,7 +121,7 @@ class Rover(Wheeled):
     def _target_in_picture(self) -> tuple[np.ndarray, np.ndarray]:
         """Where it is, with 1 for the picture's left edge and -1 for its right, and how many pixels wide."""
         seen, cameras, rows = self._target_seen, self._cameras, np.arange(self.worlds)
-        side = np.where(self._is_absent[rows, self.target], np.inf, np.angle(seen) / (cameras.view / 2))
+        side = np.where(abs(seen) > HORIZON_M, np.inf, np.angle(seen) / (cameras.view / 2))
         return side, cameras.sizes_m[rows, self.target] / abs(seen) * CAMERA.width / cameras.view
 
     def _give_up_searching(self) -> None:
@@ -132,7 +132,7 @@ class Rover(Wheeled):
     def _cost(self) -> np.ndarray:
         """Of the way that is left. Its fall is a reward."""
         seen = self._target_seen
-        is_there = (self.target != NOBODY) & ~self._is_absent[np.arange(self.worlds), self.target]
+        is_there = (self.target != NOBODY) & (abs(seen) < HORIZON_M)
         return (0.3 * np.maximum(abs(seen), 0.6) + 0.15 * abs(np.angle(seen))) * is_there
 
     def _scatter(self, row: int) -> None:
@@ -161,12 +161,12 @@ class Rover(Wheeled):
         random, microphones = self.random, self._microphones
         was_named = microphones.named() != NOBODY
         microphones.pass_time(random)
-        for row in np.flatnonzero((self.steps >= self._next_whistle) & (self._whistles_left > 0)).tolist():
+        for row in np.flatnonzero((self.steps >= self._next_whistle) & (self.whistles_left > 0)).tolist():
             colour = int(random.random() > (RED_SHARE if self.practice else 0.5))
             is_free = self.target[row] == NOBODY or self._is_held[row]
             microphones.is_muted[row] = was_named[row] = False
             microphones.whistle(random, row, colour if is_free else 1 - self.target[row])
-            self._whistles_left[row] -= 1
+            self.whistles_left[row] -= 1
             is_soon = self._is_held[row] and random.random() < 0.8
             is_searching = self._is_absent[row].any() and random.random() < 0.8  # and is left to finish
             self._next_whistle[row] += random.integers(22, 30 if is_soon else 70) + SEARCH_STEPS * is_searching

@@ -66,7 +66,7 @@ class Course:
             "minutes": round(dataset.steps / self.interface.rate_hz / 60, 2),
             "steps": dataset.steps,
             "share_standing_still": round(dataset.steps_standing_still / len(twists), 3),
-            "ranges": {axis: [round(low, 4), round(high, 4)] for axis, low, high in ranges if low or high},
+            "ranges": {axis: [round(low, 4) or 0, round(high, 4) or 0] for axis, low, high in ranges if low or high},
             "steps_left_out": dataset.left_out.total(),
             "left_out": dict(dataset.left_out.most_common()),
             "lost": dataset.losses[:LISTED_LOSSES] + [f"and {unlisted:,} more"] * (unlisted > 0),

@@ -22,6 +22,7 @@ ORDINARY_SPEED, IMPOSSIBLE_SPEED = 3.0, 100.0
 BLIP_NS, BLIP_PAIR_NS = 60 * SECOND // 1000, 210 * SECOND // 1000
 FLICKER_RUNS, FLICKER_BLIPS = 12, 5  # of so many runs of zeros or of motion in a row, so many are blips
 FLICKER_NS = 7 * SECOND // 2  # and all lie within this time, unless it is the motion that comes in blips
+STEADY_RUN_NS = 5 * SECOND // 4  # a longer run beside a flicker is no part of it
 
 
 class Commands(NamedTuple):
@@ -69,16 +70,15 @@ def in_force(
 def _flickering(commands: Commands) -> np.ndarray:
     """Which commands lie where zeros and motion take turns faster than a person could make them."""
     is_moving = np.count_nonzero(commands.twists, axis=1) > 0
-    marks = np.zeros(len(commands.times_ns) + 1, int)
-    firsts = np.flatnonzero(is_moving[1:] != is_moving[:-1]) + 1  # of each run
-    lengths_ns = np.diff(commands.times_ns[firsts])
-    if len(lengths_ns) >= FLICKER_RUNS:
-        is_blip = (lengths_ns < BLIP_NS) | (lengths_ns + np.append(lengths_ns[1:], SECOND) < BLIP_PAIR_NS)
-        is_twitch = (lengths_ns < BLIP_NS) & is_moving[firsts[:-1]]
-        blips, twitches, span_ns = (
-            sliding_window_view(each, FLICKER_RUNS).sum(axis=1) for each in (is_blip, is_twitch, lengths_ns)
-        )
-        windows = np.flatnonzero(((blips >= FLICKER_BLIPS) & (span_ns < FLICKER_NS)) | (twitches >= FLICKER_BLIPS))
-        marks[firsts[windows]] += 1
-        marks[firsts[windows + FLICKER_RUNS]] -= 1
-    return marks.cumsum()[:-1] > 0
+    is_change = np.append(False, is_moving[1:] != is_moving[:-1])
+    lengths_ns = np.diff(commands.times_ns[is_change])  # of each run but the first and the last
+    if len(lengths_ns) < FLICKER_RUNS:
+        return np.zeros(len(is_moving), bool)
+    is_blip = (lengths_ns < BLIP_NS) | (lengths_ns + np.append(lengths_ns[1:], SECOND) < BLIP_PAIR_NS)
+    is_twitch = (lengths_ns < BLIP_NS) & is_moving[is_change][:-1]
+    blips, twitches, span_ns = (
+        sliding_window_view(each, FLICKER_RUNS).sum(axis=1) for each in (is_blip, is_twitch, lengths_ns)
+    )
+    is_bad_window = ((blips >= FLICKER_BLIPS) & (span_ns < FLICKER_NS)) | (twitches >= FLICKER_BLIPS)
+    is_bad_run = (np.convolve(is_bad_window, np.ones(FLICKER_RUNS)) > 0) & (lengths_ns < STEADY_RUN_NS)
+    return np.pad(is_bad_run, 1)[is_change.cumsum()]
