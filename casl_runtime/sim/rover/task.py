@@ -18,7 +18,7 @@ HELD_SHARE = 0.45  # of practice episodes, in which the wheels do nothing and th
 # Of practice whistles. With an even share, neither the colours nor the pitches are of use until both are learned.
 RED_SHARE = 0.68
 NOBODY = -1  # the target before the first whistle, and after a vain search. Otherwise it is 0 for red, or 1 for blue
-SEARCH_STEPS = 80  # a full turn on a floor with little grip, after which the marker is taken not to be there
+SEARCH_STEPS = 90  # a full turn with little grip, and a second to spare. Then the marker is taken not to be there
 WAIT_SHARE, LONGEST_WAIT_STEPS = 0.1, 900  # of practice episodes, in which the first whistle is long in coming
 MUTED_SHARE = 0.15  # of those waits, in which the microphone gives only zeros
 ABSENT_SHARE = 0.2  # of practice episodes, in which a marker or both are not in the room
