@@ -13,8 +13,12 @@ from casl_runtime.contract import SECOND, STOP, Record, Twist
 
 COMMAND_PERIOD_NS = SECOND // 20  # far inside a base's timeout, which is usually half a second
 STOP_BURST = 5  # zeros that are sent, in case one is lost, before the topic is left to others
-HANG_NS = 3 * SECOND // 10  # the watchdog takes over after this long without a heartbeat
-STALL_NS = SECOND // 4  # so an agent that finds it was held up nearly that long must not carry on
+# Fast DDS can hold a healthy process's publishers up for 333 ms when it meets a new one, such as `ros2 topic echo`.
+# These two outlast that and a command period, and still leave time to stop within half a second.
+HANG_NS = 410 * SECOND // 1000  # the watchdog takes over after this long without a heartbeat
+STALL_NS = 395 * SECOND // 1000  # so an agent that finds it was held up nearly that long must not carry on
+PAUSE_NS = 3 * SECOND // 10  # simulated time that stands still for this long has been paused
+LONGEST_RAMP_S = 0.25  # one command gains no more speed than the acceleration limits allow in this time
 RESUME_AFTER_NS = SECOND
 LIMITED_STEPS = (30, 300)  # the share of commands that the limits changed is of at least, and at most, so many
 NOTICEABLE = 0.01  # m/s or rad/s
@@ -60,7 +64,7 @@ class Pilot:
         self.outside_fault: Callable[[], str | None] = lambda: None  # a fault that is not the agent's own
         timeouts_ns = [health.timeout_ns for health in agent.fusion.health.values()]
         period_ns = agent.policy.contract.period_ns
-        self._decision_timeout_ns = max(timeouts_ns, default=HANG_NS) + period_ns
+        self._decision_timeout_ns = max(timeouts_ns, default=PAUSE_NS) + period_ns
 
     @property
     def is_commanding(self) -> bool:
@@ -117,7 +121,7 @@ class Pilot:
             self.wants_resume = False
             self.enable(now_ns, steady_ns)
         if self.armed:
-            self._sent = self._target if self._in_lockstep else self._approach(min(elapsed_s, STALL_NS / SECOND))
+            self._sent = self._target if self._in_lockstep else self._approach(min(elapsed_s, LONGEST_RAMP_S))
             return self._sent
         if self._zeros_due:
             self._zeros_due -= 1
@@ -134,7 +138,7 @@ class Pilot:
         fault = self._step_fault or "; ".join(self._agent.fusion.faults(now_ns))
         if self.armed and not self._in_lockstep and steady_ns - last_steady_ns > STALL_NS:
             fault = f"the agent was held up for {(steady_ns - last_steady_ns) / SECOND:.2f} s"
-        elif steady_ns - self._clock_moved_ns > HANG_NS:
+        elif steady_ns - self._clock_moved_ns > PAUSE_NS:
             fault = "simulated time is not advancing"
         elif not fault and (self._decided_ns is None or abs(now_ns - self._decided_ns) > self._decision_timeout_ns):
             fault = "no recent decision"

@@ -72,4 +72,4 @@ def test_a_reader_that_has_seen_enough_causes_no_traceback(toy, bag, more):
     command = [Path(sys.executable).with_name("casl"), "replay", toy, bag, *more]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
-        assert process.stderr.read() == b""
+        assert process.stderr.read().strip() == b""

@@ -8,7 +8,7 @@ import kit
 from casl_runtime import sim
 from casl_runtime.api import Agent, Policy, Reading, Sound
 from casl_runtime.sim.rover import scenery, sounds
-from casl_runtime.sim.rover.task import NOBODY, Rover
+from casl_runtime.sim.rover.task import FAR_AWAY_M, NOBODY, Rover
 
 
 def first_episodes(world, choose):
@@ -31,17 +31,28 @@ def test_the_scripted_driver_always_arrives_and_a_robot_that_never_or_always_mov
 
 
 def test_the_target_is_named_by_the_pitch_that_was_heard_and_a_later_whistle_changes_it():
-    world, changes = Rover(30, 2), 0
+    world, windows, changes, is_in_band = Rover(30, 2), [], 0, []
     for _ in range(110):
         before = world.target
         world.advance(np.zeros(30, int))
-        for row in np.flatnonzero(world.target != before):
-            heard = np.diff(world.observe(np.array([row]))["microphone"][0, :, 0].astype(float))[:400]
+        windows.append(world.observe()["microphone"][..., 0].astype(float))
+        for row in np.flatnonzero((world.target != before) & (world.target != NOBODY)):
+            heard = np.diff(np.concatenate(windows[-4:-1], axis=1)[row])  # the driver takes 0.4 s to be sure
             low, high = sounds.WHISTLE_BANDS_HZ[world.target[row]]
-            assert 0.93 * low < kit.pitch(heard) < 1.07 * high
+            is_in_band.append(0.93 * low < kit.pitch(heard) < 1.07 * high)
             changes += before[row] != NOBODY
-    assert (world.target != NOBODY).all()
+    assert len(is_in_band) >= 30
+    assert np.mean(is_in_band) >= 0.9  # the room's loudest tone can outdo a whistle that wavers
     assert changes > 3
+
+
+def test_the_scripted_driver_gives_up_a_search_after_about_one_turn():
+    world = Rover(8, 5)
+    world.things[:, :2], world.whistles_left[:] = FAR_AWAY_M, 1
+    for _ in range(200):
+        world.advance(world.advice())
+    assert not world.advice().any()
+    assert ((world.heading > 2 * np.pi) & (world.heading < 3 * np.pi)).all()
 
 
 def test_a_marker_to_the_left_is_on_the_left_of_the_picture():
@@ -82,9 +93,20 @@ def test_its_turns_and_its_stillness_carry_over_to_pictures_and_sounds_that_it_n
     assert [acts(pitch) for pitch in (1100, 2500, 440)] == [({"stop"}, {then}) for then in ("left", "right", "stop")]
 
 
+def benchmark(name, *arguments):
+    script = Path(__file__).parents[1] / "benchmarks" / name
+    return json.loads(kit.command("python", script, *arguments, "--json").stdout)
+
+
+def test_it_waits_for_as_long_as_it_must_and_gives_up_a_search():
+    result = benchmark("stillness.py", "--waits", 10, "--seed", 7)
+    assert result["waits_with_a_move"] == {"heard": 0, "muted": 0}
+    turns = result["full_turns_in_a_vain_search"]
+    assert 0.9 <= turns["p50"] <= turns["most"] <= 1.6
+
+
 @pytest.mark.optional
 def test_it_carries_over_to_real_footage_and_real_sound(recordings):
-    script = Path(__file__).parents[1] / "benchmarks/rover.py"
-    result = json.loads(kit.command("python", script, "--recordings", recordings, "--trials", 20, "--json").stdout)
+    result = benchmark("rover.py", "--recordings", recordings, "--trials", 20)
     assert np.mean(list(result["turns_the_right_way"].values())) >= 0.9
-    assert np.mean(list(result["still_with_no_whistle"].values())) >= 0.95
+    assert set(result["still_with_no_whistle"].values()) == {1}

@@ -109,11 +109,12 @@ def test_the_signal_check_can_be_switched_off_for_one_sensor(toy):
     assert bench.play(2.0, audio="dead", video="frozen")[-1] == STOP
 
 
-def test_an_agent_that_was_held_up_does_not_carry_on(toy):
+@pytest.mark.parametrize(("held_ms", "command"), [(333, GO), (400, STOP)])
+def test_an_agent_that_was_held_up_for_longer_than_fast_dds_can_explain_does_not_carry_on(toy, held_ms, command):
     bench = Bench(toy)
     bench.drive()
-    bench.steady_ns += 280 * MS
-    assert set(bench.play(1.0)) == {STOP}
+    bench.steady_ns += held_ms * MS
+    assert set(bench.play(1.0)) == {command}
 
 
 def test_a_bag_that_loops_the_clock_clears_the_memory_and_drives_on(toy):

@@ -82,7 +82,7 @@ def deserialise(data: Buffer, type_name: str, wire: Wire) -> Any:
     for name in names or [type_name]:
         try:
             return read(memoryview(data), name)
-        except (SerdeError, IndexError, OverflowError, MemoryError, AssertionError, struct.error):
+        except (SerdeError, ValueError, IndexError, OverflowError, MemoryError, AssertionError, struct.error):
             continue
     raise CaslError(f"a message is not a valid {type_name}")
 

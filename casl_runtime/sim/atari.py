@@ -81,7 +81,7 @@ class Atari(Simulator):
         # Each game's sound rests at a level of its own. Taking off the recent mean is a high-pass at about 100 Hz.
         sound, window = self._sound[rows], (RESTING_SAMPLES, 1)
         resting = cv2.boxFilter(sound, cv2.CV_16S, window, anchor=(RESTING_SAMPLES - 1, 0), normalize=False)
-        passed = sound[:, RESTING_SAMPLES:] * np.int16(RESTING_SAMPLES) - resting[:, RESTING_SAMPLES:]
+        passed = sound[:, RESTING_SAMPLES:].astype(np.int16) * RESTING_SAMPLES - resting[:, RESTING_SAMPLES:]
         return {CAMERA.name: self._pictures[rows, ..., None].copy(), MICROPHONE.name: passed[..., None]}
 
     def advance(self, actions: np.ndarray) -> Outcome:

@@ -16,7 +16,7 @@ from std_msgs.msg import String
 
 from casl_ros.wheels import Wheels
 from casl_runtime.contract import SECOND
-from casl_runtime.safety import HANG_NS
+from casl_runtime.safety import STALL_NS
 
 HEARTBEAT_TOPIC, ANSWER_TOPIC = "casl/heartbeat", "casl/watchdog"
 # On a reliable topic, one lost beat would hold back those behind it, and look like a hang.
@@ -69,7 +69,7 @@ class Heart:
         """Why the agent is unguarded, if it is."""
         if not self._answered_ns:
             return "no watchdog has answered; start one with: ros2 run casl node watchdog"
-        if time.monotonic_ns() - self._answered_ns > HANG_NS:
+        if time.monotonic_ns() - self._answered_ns > STALL_NS:
             return "the watchdog has stopped answering"
         return None
 

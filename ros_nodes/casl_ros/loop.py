@@ -16,6 +16,7 @@ from rclpy.node import Node
 # Of a subscription this deep, only the newest message is delivered. With a depth of 1, a large frame whose lost part
 # is still being sent again would be pushed out by the next, and on a busy machine hardly any would get through.
 NEWEST_ONLY = 5
+HELD_UP_NS = 250_000_000  # a tick that is this late was kept by more than a slow step
 
 
 class Loop:
@@ -33,10 +34,17 @@ class Loop:
 
     def once(self, until_ns: int | None = None) -> None:
         """Wait for a message, the next tick or the steady clock's `until_ns`, and do what is then due."""
+        self._deliver(max(min(self._due_ns, until_ns or self._due_ns) - time.monotonic_ns(), 0))
+        if time.monotonic_ns() - self._due_ns > HELD_UP_NS:  # the tick must not take what is waiting for missing
+            self._deliver(0)
+        if (now_ns := time.monotonic_ns()) >= self._due_ns:
+            self._due_ns = now_ns + self._period_ns
+            self._tick()
+            self._serve()
+
+    def _deliver(self, timeout_ns: int) -> None:
         subscriptions = list(self._node.subscriptions)
-        wait_set = self._wait(
-            subscriptions, [], max(min(self._due_ns, until_ns or self._due_ns) - time.monotonic_ns(), 0)
-        )
+        wait_set = self._wait(subscriptions, [], timeout_ns)
         ready = wait_set.get_ready_entities("subscription")
         # A step is made as its frame is taken, so the deep queues, which hold sound, go first.
         due = [subscription for subscription in subscriptions if subscription.handle.pointer in ready]
@@ -51,10 +59,6 @@ class Loop:
                 subscription.callback(message)
         if self.on_wake:
             self.on_wake()
-        if (now_ns := time.monotonic_ns()) >= self._due_ns:
-            self._due_ns = now_ns + self._period_ns
-            self._tick()
-            self._serve()
 
     def _serve(self) -> None:
         services = list(self._node.services)

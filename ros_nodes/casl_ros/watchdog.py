@@ -16,6 +16,7 @@ from casl_runtime.contract import SECOND
 from casl_runtime.process import StopRequest
 from casl_runtime.safety import COMMAND_PERIOD_NS, HANG_NS, STOP, STOP_BURST
 
+TICK_NS = SECOND // 50
 FORGET_NS = 10 * SECOND  # an agent that has been silent for so long is gone
 
 
@@ -88,7 +89,7 @@ class Watchdog(Node):
 
 def main(stop: StopRequest) -> None:
     node = Watchdog()
-    loop = Loop(node, COMMAND_PERIOD_NS // 2, node.tick)
+    loop = Loop(node, TICK_NS, node.tick)
     while not stop.is_set():
         loop.once()
         if stop.is_suspending:

@@ -96,7 +96,7 @@ _GUIDED: Changes = {
     },
 }
 _ROVER: Changes = {
-    "steps": 10_000_000,
+    "steps": 3_000_000,
     "network": {"sound": "peaks"},
     "learner": {"worlds": 64, "rollout_steps": 32, "minibatches": 4, "learning_rate": 1e-2, "still_weight": 3.0},
 }
