@@ -161,6 +161,13 @@ def _beeps(random: Random) -> Events:
         yield start, note(random, np.full(samples, random.uniform(*band)), PURE) * envelope(samples, 0.01)
 
 
+def _blips(random: Random) -> Events:
+    """Beeps at a whistle's pitch, which are too short, however long the room rings on."""
+    for start in np.arange(random.integers(1, 7)) * 9000 + random.integers(9000):
+        samples = int(random.integers(300, 1600))
+        yield start, note(random, np.full(samples, log_uniform(random, 850, 3100)), PURE) * envelope(samples, 0.01)
+
+
 def _gusts(random: Random) -> Events:
     """Noise through a resonance, such as a tap, a sneeze, a bark or a scrape. It is too wide to be a note."""
     samples, start = 1 << 14, int(random.integers(8000))
@@ -177,4 +184,4 @@ Kind = Callable[[Random], Events]
 # Each kind with how often it is heard, beside the others.
 EVERYDAY: dict[Kind, float] = {_clatter: 4, _speech: 4, _music: 4, _birds: 2.5, _beeps: 2.5, _gusts: 1}
 # These differ from a whistle only in what another sound would hide, so they are heard alone.
-NEAR_MISSES: dict[Kind, float] = {_cries: 6, _struck: 2, _chords: 1.5, _tunes: 1, _speech: 1.5}
+NEAR_MISSES: dict[Kind, float] = {_cries: 6, _struck: 2, _chords: 1.5, _tunes: 1, _speech: 3, _blips: 2, _birds: 1}
