@@ -160,9 +160,8 @@ def test_an_enable_that_waited_for_a_hung_agent_is_refused(rig):
     rig._clients["casl/enable"].handle.send_request(SetBool.Request(data=True))
     time.sleep(8 if IS_THOROUGH else 1.3)
     rig.processes["agent"].send_signal(signal.SIGCONT)
-    time.sleep(1)
+    kit.wait_until(lambda: "the request is too old" in rig.logged)
     assert rig.since(began) == []
-    assert "the request is too old" in rig.logged
     rig.drive()
 
 

@@ -24,7 +24,7 @@ class Loop:
         self._node, self._period_ns, self._tick = node, period_ns, tick
         self._wait_sets: dict[tuple[int, int], Any] = {}
         self._bell = node.create_guard_condition(lambda: None)
-        self._due_ns = 0
+        self._due_ns = time.monotonic_ns()
         self.sent_ns = 0  # when the message or request in hand was published, by its sender's wall clock
         self.on_wake: Callable[[], None] | None = None
 
