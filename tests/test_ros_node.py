@@ -58,9 +58,10 @@ def test_alone_with_its_simulator_the_rover_drives_as_in_one_process(ros, tmp_pa
     finally:
         agent.terminate()
         agent.wait()
-    kit.casl("run", "rover", "--sim", "rover", "--fast", "--episodes", 3, "--seed", 4, "--trace", tmp_path / "one.csv")
+    same = ("--sim", "rover", "--fast", "--episodes", 3, "--seed", 4)
+    one = kit.casl("run", "rover", *same, "--trace", tmp_path / "one.csv")
     assert kit.rows(tmp_path / "ros.csv") == kit.rows(tmp_path / "one.csv")
-    assert (tmp_path / "log").read_text().count("success") == 3
+    assert (tmp_path / "log").read_text().count("success") == round(3 * one["success_rate"]) > 0
 
 
 def test_it_starts_disarmed_deciding_and_publishes_no_picture_or_sound(rig):

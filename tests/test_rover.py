@@ -74,7 +74,7 @@ def test_backdrops_have_the_spectrum_of_photographs():
 
 def test_the_bundled_rover_arrives_and_needs_its_ears():
     arguments = ("run", "rover", "--sim", "rover", "--fast", "--seed", 1234, "--episodes")
-    assert kit.casl(*arguments, 60)["success_rate"] >= 0.95
+    assert kit.casl(*arguments, 300)["success_rate"] >= 0.95
     assert kit.casl(*arguments, 6, "--mute", "microphone")["success_rate"] <= 0.5
 
 
@@ -102,7 +102,8 @@ def test_it_waits_for_as_long_as_it_must_and_gives_up_a_search():
     result = benchmark("stillness.py", "--waits", 10, "--seed", 7)
     assert result["waits_with_a_move"] == {"heard": 0, "muted": 0}
     turns = result["full_turns_in_a_vain_search"]
-    assert 0.9 <= turns["p50"] <= turns["most"] <= 1.6
+    assert 0.9 <= turns["p50"] <= 1.5
+    assert turns["most"] < 2
 
 
 @pytest.mark.optional

@@ -98,8 +98,13 @@ class Convolution(nn.Conv2d):
 
 class Rectified(Convolution):
     def forward(self, input: Tensor) -> Tensor:
+        picture, weight = input.permute(0, 3, 1, 2), self.weight
+        # onnxruntime's WebGPU provider gets the 33 channels of a picture of peaks wrong, unless they come in fours.
+        if torch.onnx.is_in_onnx_export() and self.in_channels > 4 and self.in_channels % 4:
+            padding = (0, 0, 0, 0, 0, -self.in_channels % 4)
+            picture, weight = functional.pad(picture, padding), functional.pad(weight, padding)
         # In place on the permuted view, the ReLU would cost autograd two copies.
-        return nn.Conv2d.forward(self, input.permute(0, 3, 1, 2)).relu_().permute(0, 2, 3, 1)
+        return self._conv_forward(picture, weight, self.bias).relu_().permute(0, 2, 3, 1)
 
 
 class PerPatch(nn.Conv2d):
