@@ -176,6 +176,7 @@ def test_a_base_that_comes_after_arming_is_matched_and_started_gently(ros, toy, 
         rig.add_base(TwistStamped)
         kit.wait_until(lambda: rig.commands and rig.commands[-1][1] == GO and rig.status("base")["message"] == "ok")
         assert rig.commands[0][1][0] < 0.2
+        assert next(forward for _, (forward, _, _) in rig.commands if forward) < 0.2
         rig.assert_stops(rig.processes["agent"].kill, "hung or died")
 
 

@@ -65,6 +65,11 @@ class Heart:
         where = {"topic": wheels.topic, "is_stamped": wheels.is_stamped, "frame_id": wheels.frame_id}
         self._publisher.publish(packed(Beat(self._name, self._age_ns(), is_commanding, stamp_ns, where)))
 
+    @property
+    def reaches_base(self) -> bool:
+        """Whether a watchdog's stop would be heard. During a second launch two answer, and one is enough."""
+        return self._reached_ns > 0 and self._answered_ns - self._reached_ns <= STALL_NS
+
     def fault(self) -> str | None:
         """Why the agent is unguarded, if it is."""
         if not self._answered_ns:

@@ -151,6 +151,9 @@ class Session(Observer):
             return 0
         if self._arms_itself and command != STOP and not self._is_alone_with_simulator():
             command = STOP
+        if self._needs_watchdog and not self._heart.reaches_base:  # it can find a late base seconds after we do
+            self.pilot.start_from_rest()
+            command = STOP
         self._wheels.send(command, stamp_ns := self._stamp_ns())
         return stamp_ns
 
@@ -168,9 +171,13 @@ class Session(Observer):
     def _beat(self) -> None:
         self._heart.beat(self.pilot.is_commanding, self._stamp_ns(), self._wheels)
 
+    @property
+    def _needs_watchdog(self) -> bool:
+        """An agent that armed itself moves nothing but the simulator, and so needs none."""
+        return self._settings.require_watchdog and not self._arms_itself
+
     def _unguarded(self) -> str | None:
-        """An agent that armed itself moves nothing but the simulator, and so needs no watchdog."""
-        return self._heart.fault() if self._settings.require_watchdog and not self._arms_itself else None
+        return self._heart.fault() if self._needs_watchdog else None
 
     def _give_way(self, reason: str) -> None:
         self.rival = reason
