@@ -58,7 +58,8 @@ def test_a_launch_that_is_killed_does_not_leave_its_agent_driving(rig, start):
 
 
 def test_a_second_launch_is_refused_and_the_first_drives_on(rig, start):
-    start()
+    # Fast DDS can hold the rig's own drivers up for 333 ms as they meet each new process.
+    start(**{f"sensors.{name}.timeout_s": 1.0 for name in ("camera", "microphone")})
     rig.drive()
     began, first = time.monotonic(), dict(rig.processes)
     start()
