@@ -181,6 +181,28 @@ def test_a_base_that_comes_after_arming_is_matched_and_started_gently(ros, toy, 
         rig.assert_stops(rig.processes["agent"].kill, "hung or died")
 
 
+def test_a_bag_recorder_sees_the_commands_but_is_not_taken_for_a_late_base(ros, toy, tmp_path):
+    import rclpy
+
+    def has_recorded_driving():
+        rclpy.spin_once(recorder, timeout_sec=0.05)
+        return recorded and recorded[-1].linear.x == GO[0]
+
+    with Rig(toy, tmp_path, base=None) as rig:
+        recorder, recorded = rclpy.create_node("rosbag2_recorder", namespace=rig.namespace), []
+        recorder.create_subscription(Twist, "cmd_vel", recorded.append, 1)
+        rig.start()
+        kit.wait_until(lambda: rig.enable().success)
+        kit.wait_until(has_recorded_driving)
+        rig.processes["watchdog"].send_signal(signal.SIGSTOP)  # so that the agent finds the base first
+        rig.add_base(Twist)
+        kit.wait_until(lambda: len(rig.commands) >= 3)
+        assert rig.commands[-1][1] == (0, 0, 0)
+        rig.processes["watchdog"].send_signal(signal.SIGCONT)
+        rig.drive()
+        recorder.destroy_node()
+
+
 def test_a_full_disk_ends_the_trace_and_not_the_drive(rig, tmp_path):
     rig.start(trace=tmp_path / "t.csv")
     rig.drive()

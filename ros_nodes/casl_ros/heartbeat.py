@@ -37,7 +37,7 @@ class Beat(NamedTuple):
 class Answer(NamedTuple):
     agent: str
     age_ns: int  # of the beat that is answered
-    reaches_base: bool  # something subscribes to the watchdog's stops
+    reaches_base: bool  # more than an onlooker subscribes to the watchdog's stops
 
 
 def packed(news: Beat | Answer) -> String:

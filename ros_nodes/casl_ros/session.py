@@ -82,10 +82,9 @@ class Session(Observer):
         if not self.is_active:
             return "the node is not active"
         self._match_subscriber()
-        if self._settings.require_watchdog and (self._arms_itself or not self.pilot.armed):
-            is_base_listening = self._wheels.publisher.get_subscription_count() > 0
-            if refusal := self._heart.unready(is_base_listening):
-                return refusal
+        asks_watchdog = self._settings.require_watchdog and (self._arms_itself or not self.pilot.armed)
+        if asks_watchdog and (refusal := self._heart.unready(self._wheels.reaches_base())):
+            return refusal
         if refusal := self.pilot.enable(self._now_ns(), time.monotonic_ns()):
             return refusal
         self._arms_itself, self._strangers = False, set()
@@ -151,7 +150,8 @@ class Session(Observer):
             return 0
         if self._arms_itself and command != STOP and not self._is_alone_with_simulator():
             command = STOP
-        if self._needs_watchdog and not self._heart.reaches_base:  # it can find a late base seconds after we do
+        is_unguarded = self._needs_watchdog and not self._heart.reaches_base  # it can find a base seconds after we do
+        if is_unguarded and not self._wheels.reaches_only_onlookers():
             self.pilot.start_from_rest()
             command = STOP
         self._wheels.send(command, stamp_ns := self._stamp_ns())

@@ -71,8 +71,7 @@ class Watchdog(Node):
         self._wards[beat.agent] = Ward(beat, time.monotonic_ns(), is_overruled)
         wheels = self._connect(beat)
         if wheels and not (is_overruled or self.is_leaving):
-            reaches_base = wheels.publisher.get_subscription_count() > 0
-            self._answers.publish(packed(Answer(beat.agent, beat.age_ns, reaches_base)))
+            self._answers.publish(packed(Answer(beat.agent, beat.age_ns, wheels.reaches_base())))
 
     def _connect(self, beat: Beat) -> Wheels | None:
         """Long before the stop is needed. A topic has one type, which an idle agent may not take from a driving one."""

@@ -41,6 +41,12 @@ class Wheels:
         names = {info.node_name for info in subscriptions if info.topic_type == TYPE_NAMES[self.is_stamped]}
         return {name for name in names if not name.startswith(ONLOOKERS)}
 
+    def reaches_base(self) -> bool:
+        return self._is_subscribed_to() and bool(self.listeners())
+
+    def reaches_only_onlookers(self) -> bool:
+        return self._is_subscribed_to() and not self.listeners()
+
     def unheard(self) -> str | None:
         """A warning, if no base would hear a command."""
         if self.listeners():
@@ -55,3 +61,6 @@ class Wheels:
 
     def close(self) -> None:
         self._node.destroy_publisher(self.publisher)
+
+    def _is_subscribed_to(self) -> bool:
+        return bool(self.publisher.get_subscription_count())
