@@ -14,7 +14,7 @@ from casl_runtime.sound import to_float
 from casl_training import presets
 from casl_training.attention import Attention
 from casl_training.encoders import Encoder
-from casl_training.hearing import LogMel, StretchedCepstra
+from casl_training.hearing import LogMel, StretchedCepstra, StrongestTone
 from casl_training.layers import Patterns
 from casl_training.learner import entropy, lambda_returns, make_learner, termination_loss
 from casl_training.memories.lstm import Lstm
@@ -280,3 +280,30 @@ def test_a2oc_by_hand():
     assert_close(figures["loss/value"], 0.5 * (1.7**2 + 2.4**2 + 2.5**2) / 3)
     assert_close(figures["loss/policy"], math.log(4) * (1.7 + 2.4 + 2.5) / 3)
     assert_close(figures["loss/entropy"], -0.01 * math.log(4))
+
+
+def test_the_strongest_tone_looks_the_same_at_any_pitch_and_level():
+    def course(band, level, overtone=-3.0):
+        picture = torch.full((1, 11, 32, 1), level - 5)
+        picture[0, :, band], picture[0, :, band + 6] = level, level + overtone
+        pitch, heard, rest = StrongestTone(32)(picture)[0].split([32, 1, 11 * 12 + 3])
+        assert (pitch.argmax(), heard) == (band, level)
+        return rest
+
+    assert_close(course(10, 1.0), course(20, -0.5), 0.05)
+    assert (course(10, 1.0, overtone=-0.3) - course(10, 1.0)).max() > 1
+
+
+@pytest.mark.parametrize("task", ["rover", "rover-continuous"])
+def test_rest_weighs_more_before_the_first_move_and_after_a_long_stand_but_not_in_a_pause(task):
+    interface = sim.make(task).interface
+    settings = LearnerSettings(algorithm="guided", worlds=1, minibatches=1, rest_weight=9)
+    learner = make_learner(Network(interface, NetworkSettings()), settings)
+    turns = np.array([0] * 3 + [0.9] * 2 + [0] * 23 + [0.9, 0, 0, 0])
+    advice = T(interface.actions.from_twists(turns[:, None] * (0, 0, 1)))[:, None]
+    reset, zeros, weights = torch.isin(torch.arange(32), T([0, 30]))[:, None], torch.zeros(16, 1), []
+    for rollout in (slice(16), slice(16, 32)):
+        columns = {"advice": advice[rollout], "reset": reset[rollout], "is_last": zeros > 0, "switched": zeros > 0}
+        played = Experience(**dict.fromkeys(Experience._fields, zeros) | columns)
+        weights += learner._targets(played, T(0.0)).advantages[:, 0].tolist()
+    assert weights == [9] * 3 + [1] * 22 + [9] * 3 + [1, 1, 9, 9]

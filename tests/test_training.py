@@ -56,8 +56,9 @@ def test_it_learns_a_task_that_needs_hearing_and_memory(preset, changes, updates
         (sim.make("door"), {"encoder": "paper", "sound": "mfcc", "width": 0, "fusion": "sum", "fused_width": 8}),
         (Echo(1, 0), {"encoder": "residual", "attention": False, "options": 1}),
         (Echo(1, 0), {"encoder": "strided", "sensors": ("keys", "camera"), "memory": "none", "options": 3}),
+        (sim.make("door"), {"sound": "peaks"}),
     ],
-    ids=["default", "paper", "three sensors", "two of three, and no memory"],
+    ids=["default", "paper", "three sensors", "two of three, and no memory", "peaks"],
 )
 def test_onnx_matches_pytorch_over_a_thousand_steps_with_resets(tmp_path, world, settings):
     torch.manual_seed(0)

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from casl_runtime.contract import AudioSensor, ImageSensor, Sensor, is_pose
-from casl_training.hearing import LogMel, Peaks, StretchedCepstra
+from casl_training.hearing import LogMel, Peaks, StretchedCepstra, StrongestTone
 from casl_training.layers import (
+    Apart,
     Convolution,
     FramesAsChannels,
+    Joined,
     Novelty,
     Patches,
     PerPatch,
@@ -67,6 +69,14 @@ def _notes(shape: torch.Size) -> tuple[Layers, Layers]:
     return [FramesAsChannels()], layers
 
 
+def _peaks(shape: torch.Size) -> tuple[Layers, Layers]:
+    peaks, tone, blank = Peaks(), StrongestTone(shape[1]), torch.zeros(1, *shape)
+    fixed, learned = _notes(peaks(blank).shape[1:])
+    views = [nn.Sequential(peaks, *fixed), tone]
+    judge = nn.Sequential(nn.Linear(tone(blank).numel(), 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU())
+    return [Joined(views)], [Apart([view(blank).shape[1:] for view in views], [nn.Sequential(*learned), judge])]
+
+
 def _cells(shape: torch.Size) -> tuple[Layers, Layers]:
     return [Unit()], [PerPatch(shape[2], 8)]
 
@@ -95,7 +105,7 @@ class Encoder(nn.Module):
             if settings.sound == "mfcc":
                 self.prepare.append(StretchedCepstra(settings.mel_bands))
             elif settings.sound == "peaks":
-                self.prepare.append(Peaks())
+                design = _peaks
         elif is_pose(sensor):  # the odometer has prepared it
             blank = torch.zeros(1, Odometer.FEATURES)
         else:

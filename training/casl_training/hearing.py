@@ -16,6 +16,8 @@ POWER_FLOOR = 1e-4  # about the level of a quiet room, so that digital silence i
 CEPSTRA, STRETCHED = 13, 84
 LOG_SCALE = 0.25  # a log-mel picture holds this times the natural logarithm of the power
 PEAK_RANGE = 1.75  # 30 dB, in those units
+TONE_REACH = 3  # bands to each side of a tone that are shown one by one
+TONE_FLOOR = 1e-4  # of a tone's power. What is fainter does not show beside it
 
 
 class LogMel(nn.Module):
@@ -55,6 +57,43 @@ class Peaks(nn.Module):
         heights = (picture - picture.amax(dim=(1, 2), keepdim=True) + PEAK_RANGE).relu()
         shares = (picture / LOG_SCALE).softmax(dim=2)
         return torch.cat([picture, heights, shares / LOG_SCALE], dim=3)
+
+
+class StrongestTone(nn.Module):
+    """A log-mel picture -> the pitch, level and course of the window's strongest tone, and what lies round it.
+
+    The bands are counted from the tone's own, so what is learned of purity and steadiness holds at every pitch.
+    """
+
+    regions: Tensor  # [the tone's band, a band and a region]: what that band counts for in that region
+
+    def __init__(self, bands: int) -> None:
+        super().__init__()
+        offset = torch.arange(bands) - torch.arange(bands)[:, None]
+        is_own = offset.abs() <= 1
+        beside = [offset == each for each in range(-TONE_REACH, TONE_REACH + 1)]
+        regions = [is_own, offset * is_own, offset < -1, offset > 1, ~is_own, *beside]
+        self.register_buffer("regions", torch.stack(regions, dim=2).flatten(1).float(), persistent=False)
+
+    def forward(self, picture: Tensor) -> Tensor:
+        picture = picture.permute(0, 3, 1, 2)
+        level = picture.amax(dim=(2, 3), keepdim=True)
+        power = ((picture - level) / LOG_SCALE).exp()
+        # A soft choice, so that rounding cannot tip it one way on a CPU and the other on a GPU.
+        band = ((power.mean(dim=2) + TONE_FLOOR).log() / LOG_SCALE).softmax(dim=2)
+        sums = power @ (band @ self.regions).unflatten(2, (band.shape[2], -1))
+        own, lean, others, beside = sums[..., :1] + TONE_FLOOR, sums[..., 1:2], sums[..., 2:5], sums[..., 5:]
+        usual = own.mean(dim=2, keepdim=True)
+        parts = [
+            band * 2,
+            level,
+            lean / own * 2,
+            (own / usual).log().tanh() * 2,
+            (others / own + TONE_FLOOR).log() * (2 * LOG_SCALE),
+            (others.mean(dim=2, keepdim=True) / usual + TONE_FLOOR).log() * (2 * LOG_SCALE),
+            (beside + TONE_FLOOR).log() * LOG_SCALE + 1,
+        ]
+        return torch.cat([part.flatten(1) for part in parts], dim=1)
 
 
 class StretchedCepstra(nn.Module):

@@ -139,6 +139,25 @@ class FramesAsChannels(nn.Module):
         return picture.transpose(1, 2).flatten(2)[:, None]
 
 
+class Joined(nn.ModuleList):
+    """Several views of one input, flattened and laid end to end."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.cat([view(input).flatten(1) for view in self], dim=1)
+
+
+class Apart(nn.ModuleList):
+    """Gives each of the views that were Joined, which have these shapes, to a branch of its own."""
+
+    def __init__(self, shapes: list[torch.Size], branches: list[nn.Module]) -> None:
+        super().__init__(branches)
+        self.shapes = shapes
+
+    def forward(self, input: Tensor) -> Tensor:
+        views = zip(self, input.split([shape.numel() for shape in self.shapes], dim=1), self.shapes, strict=True)
+        return torch.cat([branch(view.unflatten(1, shape)).flatten(1) for branch, view, shape in views], dim=1)
+
+
 class Residual(nn.Sequential):
     def __init__(self, channels: int) -> None:
         super().__init__(nn.ReLU(), Rectified(channels, channels), Convolution(channels, channels))

@@ -23,6 +23,7 @@ from casl_training.worlds import parts
 
 MIN_SPREAD = 1e-3  # of advantages
 CHANGE_STEPS = 2
+REST_STEPS = 20  # of standing still, after which a driver is at rest and not only pausing
 
 
 class Targets(NamedTuple):
@@ -202,6 +203,23 @@ class Guided(Learner):
         action = self.network.interface.actions.from_twists(np.zeros((1, 3)))
         return self.network.options.shares(torch.tensor(action, dtype=torch.float32, device=self.network.device))
 
+    @cached_property
+    def _steps_stood(self) -> Tensor:
+        """By each world's driver, up to the end of the last rollout."""
+        return torch.zeros(self.settings.worlds, device=self.network.device)
+
+    def _targets(self, experience: Experience, entropy_bonus: Tensor) -> Targets:
+        """The advantage of the driver's action is 1, or `rest_weight` where the driver is at rest."""
+        returns, _, _ = super()._targets(experience, entropy_bonus)
+        advantages = torch.ones_like(returns)
+        if self.settings.rest_weight != 1:
+            still_shares = (self.network.options.shares(experience.advice) * self._standing_still).sum(dim=-1)
+            is_still, stood = still_shares.reshape(*returns.shape, -1).amin(dim=2) > 0.5, self._steps_stood
+            for t in range(len(returns)):
+                stood.add_(1 + REST_STEPS * experience.reset[t]).mul_(is_still[t])
+                advantages[t].masked_fill_(stood > REST_STEPS, self.settings.rest_weight)
+        return Targets(returns, advantages, entropy_bonus)
+
     def _policy_loss(self, probabilities: Tensor, value: Tensor, played: Experience, targets: Targets) -> Tensor:
         shares = self.network.options.shares(played.advice)
         losses = -(shares * (probabilities + 1e-12).log()).flatten(2).sum(dim=2)
@@ -209,11 +227,8 @@ class Guided(Learner):
         before = torch.cat([shares[:1].expand(CHANGE_STEPS, *shares.shape[1:]), shares])[: len(shares)]
         changed = (shares - before).relu().sum(dim=-1).reshape(*losses.shape, -1)
         weights = 1 + self.settings.change_weight * changed.mean(dim=2)
-        if self.settings.still_weight != 1:
-            is_still = (shares * self._standing_still).sum(dim=-1).reshape(changed.shape).amin(dim=2)
-            weights = weights * (1 + (self.settings.still_weight - 1) * is_still)
         weights = weights * shares.flatten(2).any(dim=2)  # a step with no advice counts for nothing
-        return (weights * losses).sum() / weights.sum().clamp(min=1) / changed.shape[2]
+        return (weights * targets.advantages * losses).sum() / weights.sum().clamp(min=1) / changed.shape[2]
 
 
 def make_learner(

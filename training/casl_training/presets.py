@@ -96,9 +96,9 @@ _GUIDED: Changes = {
     },
 }
 _ROVER: Changes = {
-    "steps": 3_000_000,
-    "network": {"sound": "peaks"},
-    "learner": {"worlds": 64, "rollout_steps": 32, "minibatches": 4, "learning_rate": 1e-2, "still_weight": 3.0},
+    "steps": 8_000_000,
+    "network": {"sound": "peaks", "memory_width": 96},
+    "learner": {"worlds": 128, "rollout_steps": 32, "minibatches": 8, "learning_rate": 1e-2, "rest_weight": 20.0},
 }
 _GOAL_SEARCH: Changes = {
     "steps": 5_000_000,

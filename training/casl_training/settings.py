@@ -51,8 +51,8 @@ class NetworkSettings(Record):
     three stages, for a GPU. paper: three 3x3 stride-2 convolutions, on the sound too. scene: for real cameras and
     microphones. cells: for a picture with a pixel to each cell of a maze."""
     sound: Literal["log-mel", "peaks", "mfcc"] = "log-mel"
-    """The picture made of each audio window. peaks adds how far each band stands out, for tones. mfcc is stretched to
-    84x84, as in the paper's code."""
+    """The picture made of each audio window. peaks is for whistles: it adds how far each band stands out, and the
+    strongest tone's course, with layers of its own. mfcc is stretched to 84x84, as in the paper's code."""
     mel_bands: int = Field(32, ge=1, le=256)
     width: int = Field(64, ge=0, le=4096)
     """Features from each sensor, after a dense layer. With 0 there is no such layer, as in the paper."""
@@ -113,8 +113,9 @@ class LearnerSettings(Record):
     change_weight: float = Field(0.0, ge=0)
     """How much more the guided learner counts the steps just after the driver's action changes. In recordings, most
     others can be had by carrying on as before."""
-    still_weight: float = Field(1.0, gt=0)
-    """What the guided learner counts a step as, when the driver stands still. Above 1, a policy in doubt waits."""
+    rest_weight: float = Field(1.0, gt=0)
+    """What the guided learner counts a step as, when the driver has yet to move or has stood for 20 steps. Above 1, a
+    policy in doubt does not start."""
     max_gradient_norm: float = Field(0.5, gt=0)
 
 

@@ -67,8 +67,8 @@ def start(
         steps, machine = resumed.progress.steps if resumed else 0, settle(machine, settings, task.is_slow)
     if settings.learner.algorithm == "guided" and not task.has_driver:
         raise CaslError(f"{settings.task} has no scripted driver to be guided by; use --learner.algorithm clipped")
-    if settings.learner.still_weight != 1 and not task.interface.actions.twists:
-        raise CaslError(f"{settings.task} has no wheels to stand still on; leave out --learner.still-weight")
+    if settings.learner.rest_weight != 1 and not task.interface.actions.twists:
+        raise CaslError(f"{settings.task} has no wheels to stand still on; leave out --learner.rest-weight")
     with set_up():
         # A resumed run must not replay the episodes that it began with.
         seed = int(np.random.SeedSequence([settings.seed, steps, crew.rank]).generate_state(1)[0])

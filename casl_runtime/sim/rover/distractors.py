@@ -184,4 +184,13 @@ Kind = Callable[[Random], Events]
 # Each kind with how often it is heard, beside the others.
 EVERYDAY: dict[Kind, float] = {_clatter: 4, _speech: 4, _music: 4, _birds: 2.5, _beeps: 2.5, _gusts: 1}
 # These differ from a whistle only in what another sound would hide, so they are heard alone.
-NEAR_MISSES: dict[Kind, float] = {_cries: 6, _struck: 2, _chords: 1.5, _tunes: 1, _speech: 3, _blips: 2, _birds: 1}
+NEAR_MISSES: dict[Kind, float] = {
+    _cries: 5,
+    _speech: 4,
+    _music: 3,
+    _struck: 2,
+    _blips: 2,
+    _birds: 1.5,
+    _chords: 1.5,
+    _tunes: 1,
+}
