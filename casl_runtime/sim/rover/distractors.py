@@ -79,7 +79,7 @@ def _peaked(random: Random, pitch_hz: float) -> np.ndarray:
     distance = abs(np.arange(count) - strongest)
     partials = 10 ** ((random.normal(0, 6, count) - random.uniform(0, 8) * distance) / 20)
     partials[strongest] = 0
-    rest_db = random.uniform(-18, 0) if strongest else random.uniform(-8, 2)
+    rest_db = random.uniform(-26, 0) if strongest else random.uniform(-8, 2)
     partials *= gain(rest_db) / np.linalg.norm(partials)
     partials[strongest] = 1
     return partials
