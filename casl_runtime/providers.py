@@ -78,6 +78,13 @@ def _prepare(provider: Provider, options: Any) -> list[str] | None:
 
 
 @cache
+def _register_webgpu() -> None:
+    import onnxruntime
+
+    plugin = importlib.import_module(WEBGPU_PLUGIN)
+    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+
+
 def _webgpu_device() -> Any:
     import onnxruntime
 
@@ -85,8 +92,7 @@ def _webgpu_device() -> Any:
         return [device for device in onnxruntime.get_ep_devices() if device.ep_name == PROVIDERS["webgpu"]]
 
     if not offered():
-        plugin = importlib.import_module(WEBGPU_PLUGIN)
-        onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+        _register_webgpu()
     if not (devices := offered()):
         raise CaslError("it finds no GPU; install libvulkan1 and your GPU's Vulkan driver")
     return devices[0]

@@ -1,6 +1,7 @@
 """Providers other than the CPU. WebGPU is a real one with memory of its own, and runs here on SwiftShader."""
 
 import importlib.util
+import os
 from pathlib import Path
 
 import numpy as np
@@ -59,3 +60,17 @@ def test_a_provider_that_is_deaf_or_forgetful_is_refused_as_it_loads(webgpu, mon
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", run_with_a_stuck_input)
     with pytest.raises(CaslError, match="webgpu does not give the CPU's outputs"):
         Policy("rover", "webgpu")
+
+
+def test_with_no_gpu_each_try_at_webgpu_says_so(webgpu, monkeypatch):
+    monkeypatch.setenv("VK_ICD_FILENAMES", os.devnull)
+    monkeypatch.delenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER")
+    script = """if True:
+        from casl_runtime.api import CaslError, Policy
+        for _ in range(2):
+            try:
+                Policy("door", "webgpu")
+            except CaslError as error:
+                print(error)
+    """
+    assert kit.command("python", "-c", script).stdout.count("it finds no GPU") == 2
