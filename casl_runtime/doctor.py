@@ -98,9 +98,9 @@ def _ros() -> list[Finding]:
     if not any(Path(prefix, "share/ament_index/resource_index/packages/casl").exists() for prefix in prefixes):
         fix = f"export AMENT_PREFIX_PATH={sys.prefix}:$AMENT_PREFIX_PATH"
         findings.append(Finding("ros package", "problem" if distro else "note", "ros2 launch will not find casl", fix))
-    if "fastrtps" in os.environ.get("RMW_IMPLEMENTATION", "fastrtps") and not any(
-        os.environ.get(f"{name}_DEFAULT_PROFILES_FILE") for name in ("FASTRTPS", "FASTDDS")
-    ):
+    has_profile = any(os.environ.get(f"{name}_DEFAULT_PROFILES_FILE") for name in ("FASTRTPS", "FASTDDS"))
+    is_local = os.environ.get("ROS_LOCALHOST_ONLY") == "1"  # which the profile's UDP transport would reach past
+    if "fastrtps" in os.environ.get("RMW_IMPLEMENTATION", "fastrtps") and not has_profile and not is_local:
         profile = f"{sys.prefix}/share/casl/launch/fastdds.xml"
         fix = f"where the camera's driver starts, export FAST{{DDS,RTPS}}_DEFAULT_PROFILES_FILE={profile}"
         findings.append(
