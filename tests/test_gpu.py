@@ -16,7 +16,19 @@ from casl_training.train import start
 
 @pytest.mark.optional
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize(("task", "preset", "workers"), [("mining", "casl", 2), ("goal-search", "map-lstm", 0)])
+@pytest.mark.parametrize(
+    ("task", "preset", "workers"),
+    [
+        ("mining", "casl", 2),
+        ("mining", "paper", 0),
+        ("door", "v-a-ff", 1),
+        ("rover", "", 2),
+        ("rover-continuous", "", 0),
+        ("atari:amidar", "", 2),
+        ("atari:amidar", "gpu", 2),
+        *(("goal-search", memory, 0) for memory in ("mqn", "dnc", "map", "map-plain", "map-ego", "map-lstm")),
+    ],
+)
 def test_replayed_graphs_learn_what_the_plain_functions_do(monkeypatch, task, preset, workers):
     small = {"steps": 2000, "learner": {"worlds": 8, "rollout_steps": 32, "minibatches": 1, "learning_rate": 1e-3}}
     settings = presets.changed(presets.applied(presets.defaults(task), preset), small)

@@ -18,6 +18,8 @@ AHEAD = 10_000  # samples of the room that are always ready, so that a whistle c
 NEAR, FAINT = gain(-35), gain(-43)
 LOUDEST = 0.6
 NEAR_MISS_SHARE = 0.45  # of stretches, in practice
+# Of stretches. Practice has more, since a sound that is too faint to be a whistle teaches nothing about whistles.
+LOUD_SHARE, PRACTICE_LOUD_SHARE = 0.25, 0.55
 SHORTEST = round(sounds.SHORTEST_WHISTLE_S * RATE)
 NAMED_AFTER = SHORTEST + STEP  # samples from a whistle's start until the driver is sure of it
 
@@ -27,6 +29,7 @@ class Microphones:
 
     def __init__(self, worlds: int, practice: bool) -> None:
         self._near_miss_share = NEAR_MISS_SHARE * practice
+        self._loud_share = PRACTICE_LOUD_SHARE if practice else LOUD_SHARE
         self._tapes = np.zeros((worlds, AHEAD + STRETCH), np.float32)
         self._calls = np.zeros((worlds, CALL + STEP), np.float32)
         self._hums = np.zeros((worlds, STEP), np.float32)
@@ -77,7 +80,7 @@ class Microphones:
 
     def _stretch(self, random: np.random.Generator, row: int) -> np.ndarray:
         """A room is now and then much louder than usual, as when someone speaks right into the microphone."""
-        is_close = random.random() < 0.25
+        is_close = random.random() < self._loud_share
         loudness = gain(random.uniform(-30, -15)) if is_close else self._level[row] * gain(random.normal(0, 3))
         if random.random() < self._near_miss_share:
             return sounds.near_miss(random, self._rooms[row]) * np.float32(loudness)
