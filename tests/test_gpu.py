@@ -44,13 +44,13 @@ def test_replayed_graphs_learn_what_the_plain_functions_do(monkeypatch, task, pr
         assert losses == pytest.approx(plain_losses, rel=0.02, abs=1e-3)
 
 
-@pytest.mark.parametrize("asked", [{}, {"cuda_graphs": True}])
-def test_graphs_are_only_made_when_asked_for(monkeypatch, asked):
+@pytest.mark.parametrize(("asked", "graphs"), [({}, 2), ({"cuda_graphs": False}, 0)])
+def test_graphs_can_be_turned_off(monkeypatch, asked, graphs):
     made = []
     monkeypatch.setattr(gpu, "replayed", lambda function, device: made.append(function) or function)
     with start(presets.defaults("door"), MachineSettings(device="cpu", workers=0, **asked)) as run:
         run.advance()
-    assert len(made) == 2 * len(asked)
+    assert len(made) == graphs
 
 
 def test_a_gpu_is_fed_by_one_thread(monkeypatch):

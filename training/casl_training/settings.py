@@ -162,8 +162,8 @@ class MachineSettings(Record):
     """That share each minibatch on a CPU. A GPU is fed by one."""
     precision: Literal["float32", "bfloat16"] | None = None
     """Of the encoders. The rest is always float32."""
-    cuda_graphs: bool = False
-    """On a GPU, replay each step and each update as one CUDA graph. This has yet to be tried on a real GPU."""
+    cuda_graphs: bool = True
+    """On a GPU, replay each step and each update as one CUDA graph."""
     checkpoint_every_s: float = Field(30.0, ge=0)
 
 
