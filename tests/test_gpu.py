@@ -44,13 +44,13 @@ def test_replayed_graphs_learn_what_the_plain_functions_do(monkeypatch, task, pr
         assert losses == pytest.approx(plain_losses, rel=0.02, abs=1e-3)
 
 
-@pytest.mark.parametrize(("asked", "graphs"), [({}, 2), ({"cuda_graphs": False}, 0)])
-def test_graphs_can_be_turned_off(monkeypatch, asked, graphs):
-    made = []
-    monkeypatch.setattr(gpu, "replayed", lambda function, device: made.append(function) or function)
-    with start(presets.defaults("door"), MachineSettings(device="cpu", workers=0, **asked)) as run:
-        run.advance()
-    assert len(made) == graphs
+@pytest.mark.parametrize(
+    ("asked", "has_graphs"), [({}, True), ({"cuda_graphs": False}, False), ({"device": "cpu"}, False)]
+)
+def test_graphs_are_used_on_a_gpu_unless_turned_off(monkeypatch, asked, has_graphs):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    assert machine.settle(MachineSettings(**asked), presets.defaults("rover"), True).cuda_graphs == has_graphs
 
 
 def test_a_gpu_is_fed_by_one_thread(monkeypatch):

@@ -39,6 +39,8 @@ def settle(asked: MachineSettings, settings: Settings, is_slow_task: bool) -> Ma
     settled = chosen | asked.model_dump(exclude_none=True) | {"workers": workers}
     if on_gpu:  # another thread's work would be on another stream, and outside any CUDA graph
         settled["threads"] = 1
+    else:
+        settled["cuda_graphs"] = False
     return asked.model_copy(update=settled)
 
 
