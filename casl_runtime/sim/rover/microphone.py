@@ -20,6 +20,7 @@ LOUDEST = 0.6
 NEAR_MISS_SHARE = 0.45  # of stretches, in practice
 # Of stretches. Practice has more, since a sound that is too faint to be a whistle teaches nothing about whistles.
 LOUD_SHARE, PRACTICE_LOUD_SHARE = 0.25, 0.55
+FAR_SHARE, PRACTICE_FAR_SHARE = 0.2, 0.5  # of everyday stretches, in which someone whistles far away
 SHORTEST = round(sounds.SHORTEST_WHISTLE_S * RATE)
 NAMED_AFTER = SHORTEST + STEP  # samples from a whistle's start until the driver is sure of it
 
@@ -30,6 +31,7 @@ class Microphones:
     def __init__(self, worlds: int, practice: bool) -> None:
         self._near_miss_share = NEAR_MISS_SHARE * practice
         self._loud_share = PRACTICE_LOUD_SHARE if practice else LOUD_SHARE
+        self._far_share = PRACTICE_FAR_SHARE if practice else FAR_SHARE
         self._tapes = np.zeros((worlds, AHEAD + STRETCH), np.float32)
         self._calls = np.zeros((worlds, CALL + STEP), np.float32)
         self._hums = np.zeros((worlds, STEP), np.float32)
@@ -85,7 +87,7 @@ class Microphones:
         if random.random() < self._near_miss_share:
             return sounds.near_miss(random, self._rooms[row]) * np.float32(loudness)
         stretch = sounds.ambience(random, self._rooms[row]) * np.float32(loudness)
-        if random.random() < 0.2:  # a far whistle or a piccolo, which is meant for no one
+        if random.random() < self._far_share:  # a far whistle or a piccolo, which is meant for no one
             for start in np.arange(random.integers(1, 4)) * 20_000 + random.integers(8_000):
                 far = sounds.whistle(random, int(random.integers(2)))
                 behind = stretch[start : start + len(far)]
