@@ -2,7 +2,7 @@ PYTHON ?= python3
 
 PYTHON_LOWEST ?= python3.10
 
-.PHONY: demo test test-lowest
+.PHONY: demo test test-quick test-lowest
 
 # The runtime alone, as a robot has it: no torch and no ROS.
 demo: .venv-demo/installed
@@ -12,13 +12,19 @@ test: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 	.venv/bin/pytest --numprocesses 2 --dist loadgroup
 
+# The maths, the codecs, the timeline and the pilot's rules, in under a minute.
+QUICK = runtime/control runtime/media runtime/sensors runtime/sync training/models ros/test_settings.py test_layout.py
+test-quick: .venv/installed
+	.venv/bin/pytest --numprocesses 2 $(QUICK:%=tests/%)
+
 # The runtime and the nodes on the oldest Python and libraries that pyproject.toml allows, as a Humble robot has them.
-# These files need the trainer, or a newer onnxruntime.
-NOT_LOWEST = cluster docs gpu imitation labels machine mazes memories network own_tasks paper providers recurrence training
+# These need the trainer, the linters or a newer onnxruntime.
+NOT_LOWEST = training seams test_docs.py test_layout.py runtime/policy/test_providers.py
 test-lowest: .venv-lowest/installed
-	.venv-lowest/bin/pytest --numprocesses 2 --dist loadgroup -m "not training" $(NOT_LOWEST:%=--ignore tests/test_%.py)
+	.venv-lowest/bin/pytest --numprocesses 2 --dist loadgroup -m "not training" $(NOT_LOWEST:%=--ignore tests/%)
 
 .venv-lowest/installed: pyproject.toml requirements-test.txt
 	$(PYTHON_LOWEST) -m venv .venv-lowest

@@ -17,7 +17,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from casl_runtime.policy import OUTPUTS, PolicyFile
+from casl_runtime.policy.file import PolicyFile
+from casl_runtime.policy.inference import OUTPUTS
 
 RATE_HZ = 16_000
 

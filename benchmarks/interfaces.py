@@ -29,11 +29,13 @@ import kit
 import replay
 from casl_runtime import sim
 from casl_runtime.api import Agent, Picture, Policy, Reading, Replay, Sound
-from casl_runtime.contract import AudioSensor, ImageSensor, Interface
-from casl_runtime.process import keep_freed_memory
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.audio import AudioSensor
+from casl_runtime.sensors.image import ImageSensor
 from casl_runtime.sim.base import as_inputs
+from casl_runtime.util.process import keep_freed_memory
 from casl_training import export, presets
-from casl_training.network import Network
+from casl_training.models.network import Network
 
 FLOOR, PLAIN, STEP_NS = "floor", "plain", 100_000_000
 ROOT, SCRIPTS = Path(__file__).parents[1], Path(sys.executable).parent

@@ -12,9 +12,10 @@ import torch
 import common
 from casl_runtime import sim
 from casl_runtime.api import Policy
-from casl_training import export, machine, presets
+from casl_training import export, presets
 from casl_training.memory import cleared
-from casl_training.network import Network
+from casl_training.models.network import Network
+from casl_training.system import hardware
 
 NAMES = ("lstm", "mqn", "dnc", "map", "map-plain", "map-lstm", "map-ego")
 
@@ -42,7 +43,7 @@ def literal(memory, feed, state, resets, places):
     for t, reset in enumerate(resets):
         state = cleared(state, reset)
         cells = LiteralCells(memory, state["map"], memory.cell_at(places[t]))
-        state = memory.think(feed(t, None), cells, state) | {"map": cells.cells}
+        state = memory.read_and_write(feed(t, None), cells, state) | {"map": cells.cells}
         hiddens.append(state["hidden"])
     return torch.stack(hiddens)
 
@@ -81,7 +82,7 @@ def inference(network, world):
 
 def main():
     given, world, figures, ratios = common.arguments(__doc__), sim.make("goal-search", practice=True), {}, {}
-    with machine.set_up():
+    with hardware.set_up():
         for name in NAMES:
             settings = presets.applied(presets.defaults("goal-search"), name)
             memory = (network := Network(world.interface, settings.network)).memory

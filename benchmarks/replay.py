@@ -19,7 +19,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 import common
 from casl_runtime.api import Policy, Replay
-from casl_runtime.process import keep_freed_memory
+from casl_runtime.util.process import keep_freed_memory
 
 AUDIO = "foxglove_msgs/msg/RawAudio"
 AUDIO_FIELDS = (

@@ -18,8 +18,8 @@ import numpy as np
 import psutil
 
 import common
-from casl_runtime.outputs import percentiles
-from casl_runtime.process import keep_freed_memory
+from casl_runtime.util.process import keep_freed_memory
+from casl_runtime.util.statistics import percentiles
 
 PROFILE = str(Path(__file__).parents[1] / "launch" / "fastdds.xml")
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")

@@ -11,10 +11,13 @@ import cv2
 import numpy as np
 
 import common
-from casl_runtime import frames
 from casl_runtime.api import Agent, Policy, Reading, Recording, Sound
-from casl_runtime.contract import AudioSensor, DiscreteActions, ImageSensor, Interface
-from casl_runtime.sound import to_float
+from casl_runtime.media.pixels import fit
+from casl_runtime.media.sound import to_float
+from casl_runtime.policy.actions import DiscreteActions
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.audio import AudioSensor
+from casl_runtime.sensors.image import ImageSensor
 
 SCENE, STEP_NS = ImageSensor(width=320, height=240, channels=3), 100_000_000
 TRIAL_STEPS, JUDGED_STEPS, DECIBELS = 40, 15, 10
@@ -28,13 +31,11 @@ def load(path: Path, sensor, **more) -> list:
 def material(folder: Path) -> tuple[dict, dict]:
     """Pictures at 10 Hz or still, and (mono samples, rate)."""
     film = load(folder / "bunny.webm", SCENE)
-    views = {"bunny": [frames.fit(film[int(at)](), SCENE) for at in np.arange(0, len(film), 2.4)]}
+    views = {"bunny": [fit(film[int(at)](), SCENE) for at in np.arange(0, len(film), 2.4)]}
     topics = [
         each["name"] for each in Recording(folder / "spot-raw.bag").describe()["topics"] if each["content"] == "image"
     ]
-    views["spot"] = [
-        frames.fit(load(folder / "spot-raw.bag", SCENE, topics={"camera": name})[0](), SCENE) for name in topics
-    ]
+    views["spot"] = [fit(load(folder / "spot-raw.bag", SCENE, topics={"camera": name})[0](), SCENE) for name in topics]
     sounds = {"bunny": load(folder / "bunny.webm", AudioSensor())}
     sounds["applause"] = load(folder / "applause.bag", AudioSensor(), formats={"microphone": (44_100, 2)})
     return views, {

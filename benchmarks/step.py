@@ -9,7 +9,7 @@ import numpy as np
 
 import common
 from casl_runtime.api import Agent, Policy, Reading, Sound
-from casl_runtime.outputs import percentiles
+from casl_runtime.util.statistics import percentiles
 
 SIZES = ((640, 480), (1920, 1080))
 PACES = (("back to back", 0, 6), ("paced", 1 / 60, 1))  # with a pause, as from a camera, the caches go cold

@@ -24,10 +24,10 @@ import torch
 import common
 from casl_runtime import sim
 from casl_training import presets
-from casl_training.children import Child
+from casl_training.collection.vector_env import LocalVectorEnv
+from casl_training.collection.workers import WorkerProcess
 from casl_training.settings import MachineSettings
 from casl_training.train import start
-from casl_training.worlds import InProcess
 from training_clock import Clock
 
 ROOT, CORES = Path(__file__).resolve().parents[1], joblib.cpu_count()
@@ -122,7 +122,11 @@ def time_to_return(goal: float) -> dict:
 def emulate(task: str, worlds: int, seed: int, seconds: float):
     """One core's emulators, with random actions, no network and no one to wait for."""
     cv2.setNumThreads(1)
-    games, random, clock = InProcess(sim.make(task, worlds, seed)), np.random.default_rng(seed), Clock(seconds=seconds)
+    games, random, clock = (
+        LocalVectorEnv(sim.make(task, worlds, seed)),
+        np.random.default_rng(seed),
+        Clock(seconds=seconds),
+    )
     yield
     for steps in itertools.count(0, worlds):
         if clock.mark(steps, []):
@@ -134,7 +138,10 @@ def against_emulators(game: str, seconds: float) -> dict:
     """On a GPU, if there is one."""
     task, each = f"atari:{game}", 16
     with ExitStack() as stack:
-        crew = [stack.enter_context(closing(Child(task, emulate, task, each, seed, seconds))) for seed in range(CORES)]
+        crew = [
+            stack.enter_context(closing(WorkerProcess(task, emulate, task, each, seed, seconds)))
+            for seed in range(CORES)
+        ]
         for worker in crew:
             worker.answer(120)
         for worker in crew:

@@ -20,12 +20,12 @@ from gymnasium import spaces
 from torch import nn
 
 from casl_runtime import sim
-from casl_runtime.process import keep_freed_memory
-from casl_training.encoders import Encoder
-from casl_training.layers import Patterns
-from casl_training.rollout import tensors
+from casl_runtime.util.process import keep_freed_memory
+from casl_training.collection.rollout import tensors
+from casl_training.collection.vector_env import LocalVectorEnv
+from casl_training.models.encoders.base import make_encoder
+from casl_training.models.layers import Patterns
 from casl_training.settings import Settings
-from casl_training.worlds import InProcess
 from training_clock import Clock
 
 # Read on import, because Sample Factory's own processes import this file.
@@ -43,7 +43,7 @@ if not TUNING.get("casl_encoders"):
 
 def encoder(sensor):
     """casl's own light encoder; or the paper's as anyone would write it, which is the same function as casl's."""
-    parts = Encoder(sensor, NETWORK)
+    parts = make_encoder(sensor, NETWORK)
     if NETWORK.encoder == "light" or TUNING.get("casl_encoders"):
         return parts.prepare, parts
     stack = [layer for inputs in (1, 32, 32) for layer in (nn.Conv2d(inputs, 32, 3, 2, 1), nn.ReLU(inplace=True))]
@@ -74,7 +74,7 @@ class Senses(nn.Module):
 class Mining:
     def __init__(self, count, seed):
         self.task = sim.make(SETTINGS.task, count, seed)
-        self.worlds, self.returns = InProcess(self.task), np.zeros(count)
+        self.worlds, self.returns = LocalVectorEnv(self.task), np.zeros(count)
         self.prepare = {sensor.name: encoder(sensor)[0] for sensor in SENSORS}
         shapes = {name: array.shape[1:] for name, array in self.observe().items()}
         self.observation_space = spaces.Dict({name: spaces.Box(-9, 9, shape) for name, shape in shapes.items()})

@@ -2,14 +2,16 @@
 
 from casl_runtime.agent import Agent, Step
 from casl_runtime.errors import CaslError
-from casl_runtime.frames import Picture
-from casl_runtime.policy import Policy
-from casl_runtime.readings import Reading, SensorSettings
-from casl_runtime.recorder import Recorder
-from casl_runtime.replay import Recording, Replay
-from casl_runtime.report.page import Report
-from casl_runtime.sound import Sound
-from casl_runtime.verify import Verification
+from casl_runtime.media.pixels import Picture
+from casl_runtime.media.sound import Sound
+from casl_runtime.policy.inference import Policy
+from casl_runtime.runs.recorder import Recorder
+from casl_runtime.runs.replay import Replay
+from casl_runtime.runs.report.page import Report
+from casl_runtime.runs.verify import Verification
+from casl_runtime.sensors.readings import Reading
+from casl_runtime.sensors.settings import SensorSettings
+from casl_runtime.sources.recording import Recording
 
 __all__ = [
     "Agent",

@@ -1,4 +1,4 @@
-"""The one exception that is meant for users."""
+"""The exceptions that are meant for users."""
 
 from pydantic import ValidationError
 
@@ -7,8 +7,12 @@ class CaslError(Exception):
     """A mistake or a fault that the user can fix. The message names the cause and the fix."""
 
 
+class UnknownFormatError(CaslError):
+    """Data has arrived that does not describe itself, and nothing else has said what it is."""
+
+
 def explain(error: Exception) -> str:
-    """An exception as one line."""
+    """Put an exception into one line."""
     if isinstance(error, ValidationError):
         problems = ((".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors())
         return "; ".join(f"{where}: {what}" if where else what for where, what in problems)

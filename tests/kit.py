@@ -16,8 +16,13 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from casl_runtime.contract import SECOND, AudioSensor, Contract, DiscreteActions, ImageSensor, StateTensor
+from casl_runtime.policy.actions import DiscreteActions
+from casl_runtime.policy.contract import Contract, StateTensor
+from casl_runtime.sensors.audio import AudioSensor
+from casl_runtime.sensors.image import ImageSensor
+from casl_runtime.util.times import SECOND
 
+ROOT = Path(__file__).parents[1]
 MS = SECOND // 1000
 T0 = 1_700_000_000 * SECOND
 GO = (0.4, 0.0, 0.2)

@@ -16,10 +16,11 @@ import psutil
 import pytest
 
 import kit
-from casl_runtime.contract import SECOND, AudioSensor, ImageSensor
-from casl_runtime.frames import Picture
-from casl_runtime.messages import encode
-from casl_runtime.sound import Sound
+from casl_runtime.media.pixels import Picture
+from casl_runtime.media.sound import Sound
+from casl_runtime.sensors.audio import AudioSensor
+from casl_runtime.sensors.image import ImageSensor
+from casl_runtime.util.times import SECOND
 
 pytest.importorskip("rclpy")
 import rclpy
@@ -221,7 +222,7 @@ class Rig:
                 picture = Picture.of(kit.picture(drivers.level, index))
                 if drivers.malformed > 0:
                     picture, drivers.malformed = Picture(b"short", "rgb8", 128, 96, 384), drivers.malformed - 1
-                message = encode.reading(ImageSensor(), picture, drivers.stamp(), False)[1]
+                message = ImageSensor().encode(picture, drivers.stamp(), False)[1]
                 if not drivers.keeps or drivers.keeps():
                     self._camera.publish(message)
 
@@ -232,7 +233,7 @@ class Rig:
             time.sleep(max(due - time.time_ns(), 0) / SECOND)
             if self.drivers.sound:
                 sound = Sound(TONE * (self.drivers.sound == "tone"), 48_000)
-                self._microphone.publish(encode.reading(AudioSensor(), sound, due - 20 * kit.MS, False)[1])
+                self._microphone.publish(AudioSensor().encode(sound, due - 20 * kit.MS, False)[1])
 
 
 def _values(status):

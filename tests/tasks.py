@@ -3,11 +3,16 @@
 import numpy as np
 
 import kit
-from casl_runtime.contract import AudioSensor, DiscreteActions, ImageSensor, Interface, VectorSensor
+from casl_runtime.policy.actions import DiscreteActions
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.audio import AudioSensor
+from casl_runtime.sensors.image import ImageSensor
+from casl_runtime.sensors.vector import VectorSensor
 from casl_runtime.sim.base import Outcome, Simulator
-from casl_training.rollout import Actor, blank_readings
+from casl_training.collection.collector import Collector
+from casl_training.collection.rollout import blank_readings
+from casl_training.collection.vector_env import LocalVectorEnv
 from casl_training.settings import LearnerSettings
-from casl_training.worlds import InProcess
 
 
 class Echo(Simulator):
@@ -47,6 +52,6 @@ class Echo(Simulator):
 
 def rollouts(network, simulator, **changes):
     settings = LearnerSettings(**{"worlds": simulator.worlds, "minibatches": 1} | changes)
-    actor = Actor(network, [InProcess(simulator)], settings, seed=0)
+    collector = Collector(network, [LocalVectorEnv(simulator)], settings, seed=0)
     while True:
-        yield actor.play(blank_readings(network, settings))
+        yield collector.collect(blank_readings(network, settings))

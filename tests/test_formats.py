@@ -1,21 +1,22 @@
 """What users stored with each released format still opens, whole. The files in formats/ are never made again."""
 
-from pathlib import Path
-
 import pytest
 
-from casl_runtime import contract, recorder, sim
+import kit
+from casl_runtime import sim
 from casl_runtime.api import Policy, Verification
+from casl_runtime.policy import contract
+from casl_runtime.runs import run_header
 
-FORMATS = Path(__file__).with_name("formats")
+FORMATS = kit.ROOT / "tests/formats"
 stored = pytest.mark.parametrize("folder", sorted(FORMATS.glob("*/*/")), ids=lambda path: "-".join(path.parts[-2:]))
 
 
 @pytest.mark.training
 def test_every_format_version_has_its_files():
-    from casl_training import checkpoint
+    from casl_training import progress
 
-    newest = max(contract.FORMAT_VERSION, checkpoint.FORMAT_VERSION, recorder.FORMAT_VERSION)
+    newest = max(contract.FORMAT_VERSION, progress.FORMAT_VERSION, run_header.FORMAT_VERSION)
     assert sorted(int(folder.name) for folder in FORMATS.iterdir()) == list(range(1, newest + 1))
 
 

@@ -1,11 +1,10 @@
 """What an install on a real robot's system needs. `make test-lowest` tries the lowest versions themselves."""
 
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from kit import ROOT
 
 
 def test_it_builds_where_the_systems_old_packaging_leaks_into_the_build(monkeypatch):

@@ -17,9 +17,8 @@ import zstandard
 from casl_runtime.bags import mcap_file, ros1_file, sqlite_file
 from casl_runtime.bags.storage import DAMAGE, MAX_MESSAGE_BYTES, ZSTD_MAGIC, Message, Storage, Topic, decompress
 from casl_runtime.errors import CaslError
-from casl_runtime.files import head
-from casl_runtime.messages.decode import Read
-from casl_runtime.messages.layouts import Buffer
+from casl_runtime.messages.layouts import Buffer, Read
+from casl_runtime.util.files import head
 
 MAGICS = (mcap_file.MAGIC, ros1_file.MAGIC, sqlite_file.MAGIC, ZSTD_MAGIC)
 PART = re.compile(r"[^.].*\.(mcap|db3|bag|bag\.active)(\.zstd)?")

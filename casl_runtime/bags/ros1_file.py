@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 
 from casl_runtime.bags.storage import DAMAGE, MAX_MESSAGE_BYTES, Chunk, ChunkedStorage, Cursor, DamageError, Topic
-from casl_runtime.contract import SECOND
+from casl_runtime.util.times import SECOND
 
 MAGIC = b"#ROSBAG V2.0\n"
 _MESSAGE, _BAG_HEADER, _CHUNK, _CHUNK_INFO, _CONNECTION = b"\x02", b"\x03", b"\x05", b"\x06", b"\x07"

@@ -17,8 +17,7 @@ import lz4.frame
 import zstandard
 
 from casl_runtime.errors import CaslError
-from casl_runtime.messages.decode import Read, in_memory
-from casl_runtime.messages.layouts import Buffer
+from casl_runtime.messages.layouts import Buffer, Read, in_memory
 
 MAX_MESSAGE_BYTES = 512 << 20  # also of a chunk, and of either once decompressed; an 8K RGBA frame is 127 MiB
 MAX_OPEN_BYTES = 2 << 30  # of chunks that overlap in time, and so are open together

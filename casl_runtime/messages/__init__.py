@@ -1,1 +1,1 @@
-"""ROS messages without ROS: one decoder for topics and bags alike."""
+"""ROS message layouts and their wire formats, without ROS. Nothing here knows a kind of sensor or actuator."""

@@ -7,39 +7,31 @@ should be compiled into code.
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from functools import cache
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from rosbags.serde import SerdeError
-from rosbags.typesys import Stores, get_types_from_msg, get_typestore
-from rosbags.typesys.store import Typestore
-
-from casl_runtime.contract import SECOND
 from casl_runtime.errors import CaslError
+from casl_runtime.util.times import SECOND
+
+if TYPE_CHECKING:  # rosbags is slow to import, and a run that meets no message does without it
+    from rosbags.typesys.store import Typestore
 
 Wire = Literal["cdr", "ros1"]
 Buffer = bytes | memoryview
+Read = Callable[[int | None], Buffer]  # gives a message's first so many bytes, or all of them
 
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 JOINT_STATE = "sensor_msgs/msg/JointState"
 ODOMETRY = "nav_msgs/msg/Odometry"
-TWIST, TWIST_STAMPED = "geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped"
+IMU = "sensor_msgs/msg/Imu"
+TWIST = "geometry_msgs/msg/Twist"
+TWIST_STAMPED = "geometry_msgs/msg/TwistStamped"
 DIAGNOSTICS = "diagnostic_msgs/msg/DiagnosticArray"
 STRING = "std_msgs/msg/String"
 AUDIO_INFO = "audio_common_msgs/msg/AudioInfo"
 RAW_AUDIO = "foxglove_msgs/msg/RawAudio"
-
-# The types that can feed each kind of sensor. CompressedImage is the core type that casl's own sound rides on.
-TYPES_BY_KIND = {
-    "image": (IMAGE, COMPRESSED_IMAGE),
-    "audio": (
-        *(f"audio_common_msgs/msg/{name}" for name in ("AudioData", "AudioDataStamped", "Audio", "AudioStamped")),
-        RAW_AUDIO,
-        COMPRESSED_IMAGE,
-    ),
-    "vector": (JOINT_STATE, "sensor_msgs/msg/Imu", ODOMETRY, TWIST, TWIST_STAMPED),
-}
 
 # Two packages are called audio_common_msgs. Here the second is known by its author's name.
 _DEFINITIONS = {
@@ -57,15 +49,24 @@ _DEFINITIONS = {
     ),
 }
 HEADER_BYTES = 128  # enough for a stamp and the start of a frame_id
+_FRAME_ID_OFFSET = 16
+
+
+def in_memory(data: Buffer) -> Read:
+    return lambda size: memoryview(data)[:size]
 
 
 @cache
 def store(wire: Wire = "cdr") -> Typestore:
+    from rosbags.typesys import Stores, get_typestore
+
     return get_typestore(Stores.ROS1_NOETIC if wire == "ros1" else Stores.ROS2_HUMBLE)
 
 
 @cache
 def _audio_store(wire: Wire) -> Typestore:
+    from rosbags.typesys import get_types_from_msg
+
     definitions = {}
     for name, fields in _DEFINITIONS.items():
         definitions.update(get_types_from_msg(fields.replace("; ", "\n"), name))
@@ -74,7 +75,9 @@ def _audio_store(wire: Wire) -> Typestore:
 
 
 def deserialise(data: Buffer, type_name: str, wire: Wire) -> Any:
-    """Arrays in the result are views of `data`. Where two layouts share a name, the one that fits is taken."""
+    """Return the message, with views of `data` as its arrays. Of two layouts with one name, the one that fits wins."""
+    from rosbags.serde import SerdeError
+
     twin = type_name.replace("audio_common_msgs/", "mgonzs13/")
     names = [name for name in dict.fromkeys((type_name, twin)) if name in _DEFINITIONS]
     types = _audio_store(wire) if names else store(wire)
@@ -88,12 +91,14 @@ def deserialise(data: Buffer, type_name: str, wire: Wire) -> Any:
 
 
 def read_header(head: Buffer, wire: Wire) -> tuple[int, bytes]:
-    """The stamp and frame_id from the first HEADER_BYTES of a stamped message, whose rest may never be read."""
-    if len(head) < 16:
+    """Return the stamp and frame_id in a stamped message's first HEADER_BYTES. The rest may never be read."""
+    if len(head) < _FRAME_ID_OFFSET:
         raise CaslError("a message is too short to hold a header")
     # Four bytes come first in both: CDR's encapsulation, or ROS 1's sequence number.
-    seconds, nanoseconds, length = struct.unpack_from("<iII" if wire == "ros1" or head[1] else ">iII", head, 4)
-    return seconds * SECOND + nanoseconds, bytes(head[16 : 16 + length]).rstrip(b"\0")
+    is_little_endian = wire == "ros1" or head[1]
+    seconds, nanoseconds, length = struct.unpack_from("<iII" if is_little_endian else ">iII", head, 4)
+    frame_id = bytes(head[_FRAME_ID_OFFSET : _FRAME_ID_OFFSET + length])
+    return seconds * SECOND + nanoseconds, frame_id.rstrip(b"\0")
 
 
 def stamp_ns(stamp: Any) -> int:

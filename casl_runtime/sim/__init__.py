@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from casl_runtime.errors import CaslError
 
 if TYPE_CHECKING:
-    from casl_runtime.contract import Contract
+    from casl_runtime.policy.contract import Contract
     from casl_runtime.sim.base import Simulator
 
 TASKS = {
@@ -45,18 +45,20 @@ def make(task: str, worlds: int = 1, seed: int = 0, practice: bool = False) -> S
         _require("gymnasium", task, "train")
         from casl_runtime.sim import custom
 
-        return custom.make(task, worlds, seed, practice)
+        if GYMNASIUM_ID.search(task):
+            return custom.from_id(task, worlds, seed)
+        return custom.from_class(task, worlds, seed, practice)
     known = ", ".join([*TASKS, "doom-maze", f"{ATARI}GAME", "module:Class", "a Gymnasium id such as CartPole-v1"])
     raise CaslError(f"there is no task called {task!r}; use one of: {known}")
 
 
 def is_users(task: str) -> bool:
-    """Whether it names a user's own class, or an environment in Gymnasium's registry."""
+    """Say whether it names a user's own class, or an environment in Gymnasium's registry."""
     return not task.startswith(ATARI) and (":" in task or GYMNASIUM_ID.search(task) is not None)
 
 
 def task_of(policy: Contract) -> str:
-    """The task that a policy was trained on. A policy file must never choose what Python imports."""
+    """Return the task that a policy was trained on. A policy file must never choose what Python imports."""
     task = str(policy.origin.get("task"))
     if not (task in TASKS or task in DOOM_SIZES or task.startswith(ATARI)):
         raise CaslError(f"the policy comes from {task!r}, which is not one of casl's own tasks; name the task yourself")

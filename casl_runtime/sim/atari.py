@@ -9,8 +9,11 @@ import cv2
 import numpy as np
 from ale_py import roms
 
-from casl_runtime.contract import AudioSensor, DiscreteActions, ImageSensor, Interface
 from casl_runtime.errors import CaslError
+from casl_runtime.policy.actions import DiscreteActions
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.audio import AudioSensor
+from casl_runtime.sensors.image import ImageSensor
 from casl_runtime.sim.base import Observation, Outcome, Simulator
 
 FRAMES_PER_STEP, FRAME_SAMPLES, FRAMES_PER_S = 4, 512, 60
@@ -85,7 +88,8 @@ class Atari(Simulator):
         return {CAMERA.name: self._pictures[rows, ..., None].copy(), MICROPHONE.name: passed[..., None]}
 
     def advance(self, actions: np.ndarray) -> Outcome:
-        reward, (terminated, truncated, lost_life) = np.zeros(self.worlds, np.float32), np.zeros((3, self.worlds), bool)
+        reward = np.zeros(self.worlds, np.float32)
+        terminated, truncated, lost_life = np.zeros((3, self.worlds), bool)
         before, last = self._screens
         self._sound[:, :RESTING_SAMPLES] = self._sound[:, -RESTING_SAMPLES:]
         for row, (console, index) in enumerate(zip(self._consoles, actions.tolist(), strict=True)):
@@ -100,7 +104,8 @@ class Atari(Simulator):
             self._show(row, cv2.max(before, last))  # games draw some sprites only on every other frame
             reward[row], lost_life[row] = points, console.lives() < lives
             if console.game_over():
-                (terminated if console.game_over(with_truncation=False) else truncated)[row] = True
+                terminated[row] = console.game_over(with_truncation=False)
+                truncated[row] = not terminated[row]
         # A new game has no past to take a mean of, and must not begin with a click.
         self._sound[self._is_new, :RESTING_SAMPLES] = self._sound[self._is_new, RESTING_SAMPLES, None]
         self._is_new[:] = False

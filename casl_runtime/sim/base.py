@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from casl_runtime.contract import Interface
-from casl_runtime.sound import to_float
+from casl_runtime.media.sound import to_float
+from casl_runtime.policy.contract import Interface
 
 # One array per sensor, worlds first: uint8 pictures, int16 or float32 sound since the last step, float32 vectors.
 Observation = dict[str, np.ndarray]
 
 
 def as_inputs(observation: Observation) -> Observation:
-    """As a network takes it."""
+    """Scale an observation as a network takes it."""
     return {name: to_float(array) if array.dtype == np.int16 else array for name, array in observation.items()}
 
 
@@ -33,13 +33,13 @@ class Outcome(NamedTuple):
 
 
 class Simulator(ABC):
-    """With `practice` it is the form for training, which never shows what is held out for testing."""
+    """A batch of worlds. With `practice` they are for training, and never show what is held out for testing."""
 
     interface: Interface
     max_reward = 1.0  # the size of the largest reward, which learners scale by
     clips_rewards = False  # learners count any larger one as that
     has_success = True  # as opposed to only a score
-    has_driver = False  # see `advice`
+    has_expert = False  # see `expert_action`
     is_slow = False  # stepping it costs more than a trip to another process
 
     def __init__(self, worlds: int, seed: int | np.random.Generator, practice: bool = False) -> None:
@@ -47,7 +47,7 @@ class Simulator(ABC):
         self.random = np.random.default_rng(seed)
 
     def reseed(self, random: np.random.Generator) -> None:
-        """Draw all further luck from `random`. A restart must follow."""
+        """Draw all further random numbers from `random`. A restart must follow."""
         self.random = random
 
     @abstractmethod
@@ -61,19 +61,19 @@ class Simulator(ABC):
     def advance(self, actions: np.ndarray) -> Outcome:
         """Take one action in each world. A world that ends can still be observed until it is restarted."""
 
-    def advice(self) -> np.ndarray:
-        """What a driver, scripted or recorded, would do now in each world. NaN where none says."""
+    def expert_action(self) -> np.ndarray:
+        """Return what an expert, scripted or recorded, would do now in each world. NaN where none says."""
         return np.full((self.worlds, *self.interface.actions.shape), np.nan)
 
     def close(self) -> None:  # noqa: B027
         pass
 
 
-class Wheeled(Simulator):
-    """A world that takes a base's commands, and so any policy whose actions have twists."""
+class Actuated(Simulator):
+    """A world that takes an actuator's commands, and so any policy that drives that kind of actuator."""
 
     @abstractmethod
-    def drive(self, twists: np.ndarray) -> Outcome: ...
+    def drive(self, commands: np.ndarray) -> Outcome: ...
 
     def advance(self, actions: np.ndarray) -> Outcome:
-        return self.drive(self.interface.actions.to_twists(actions))
+        return self.drive(self.interface.actions.to_commands(actions))

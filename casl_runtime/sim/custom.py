@@ -14,34 +14,28 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from casl_runtime.contract import (
-    POSE,
-    Actions,
-    AudioSensor,
-    ContinuousActions,
-    DiscreteActions,
-    ImageSensor,
-    Interface,
-    Sensor,
-    VectorSensor,
-)
 from casl_runtime.errors import CaslError, explain
-from casl_runtime.sim import GYMNASIUM_ID
+from casl_runtime.policy.actions import Actions, ContinuousActions, DiscreteActions
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.base import Sensor
+from casl_runtime.sensors.vector import VectorSensor
 from casl_runtime.sim.base import Observation, Outcome, Simulator
-from casl_runtime.sound import MIN_AUDIO_RATE_HZ, to_float
 
 ONLY = "observation"  # the sensor's name, if the space is not a Dict
+DEFAULT_RATE_HZ = 10
 MAX_EPISODE_STEPS = 10_000  # in an environment that states no limit
 
 
-def make(task: str, worlds: int, seed: int, practice: bool) -> Simulator:
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    if GYMNASIUM_ID.search(task):
-        try:
-            return Environments(task, partial(gymnasium.make, task), worlds, seed)
-        except (gymnasium.error.Error, ImportError) as error:
-            raise CaslError(f"Gymnasium cannot make {task}: {explain(error)}") from error
+def from_id(task: str, worlds: int, seed: int) -> Simulator:
+    _look_in_current_folder()
+    try:
+        return Environments(task, partial(gymnasium.make, task), worlds, seed)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise CaslError(f"Gymnasium cannot make {task}: {explain(error)}") from error
+
+
+def from_class(task: str, worlds: int, seed: int, practice: bool) -> Simulator:
+    _look_in_current_folder()
     try:
         named = pkgutil.resolve_name(task)
     except (ImportError, AttributeError, ValueError) as error:
@@ -53,24 +47,32 @@ def make(task: str, worlds: int, seed: int, practice: bool) -> Simulator:
     return Environments(task, named, worlds, seed)
 
 
+def _look_in_current_folder() -> None:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+
+
 class Environments(Simulator):
+    """A batch of Gymnasium environments, stepped one after another."""
+
     is_slow = True
 
     def __init__(self, task: str, create: Callable[[], Any], worlds: int, seed: int) -> None:
         super().__init__(worlds, seed)
-        self._task, first = task, create() if callable(create) else None
+        self._task = task
+        first = create() if callable(create) else None
         if not isinstance(first, gymnasium.Env):
             raise CaslError(f"{task} is not a gymnasium.Env, nor a function that returns one")
         self._envs = [first, *(create() for _ in range(worlds - 1))]
-        space, facts = first.observation_space, first.metadata
+        space, metadata = first.observation_space, first.metadata
         self._spaces = dict(space.spaces) if isinstance(space, spaces.Dict) else {ONLY: space}
-        rate_hz = facts.get("render_fps") or 10
+        rate_hz = metadata.get("render_fps") or DEFAULT_RATE_HZ
         try:
             sensors = tuple(_sensor(name, each, rate_hz) for name, each in self._spaces.items())
-            self.interface = Interface(sensors=sensors, actions=_actions(first.action_space, facts), rate_hz=rate_hz)
+            self.interface = Interface(sensors=sensors, actions=_actions(first.action_space, metadata), rate_hz=rate_hz)
         except ValueError as error:
             raise CaslError(f"{task} cannot be used: {explain(error)}") from error
-        self.max_reward = facts.get("max_reward", 1.0)
+        self.max_reward = metadata.get("max_reward", 1.0)
         self.has_success = False
         self._readings = {sensor.name: np.stack([sensor.blank()] * worlds) for sensor in sensors}
         self._is_seeded = np.zeros(worlds, bool)
@@ -85,7 +87,8 @@ class Environments(Simulator):
         for row in rows:
             seed = None if self._is_seeded[row] else int(self.random.integers(1 << 31))
             observation, info = self._envs[row].reset(seed=seed)
-            self._is_seeded[row], self.has_success = True, self.has_success or "is_success" in info
+            self._is_seeded[row] = True
+            self.has_success |= "is_success" in info
             self._take(row, observation)
         self._steps[rows] = 0
 
@@ -93,7 +96,8 @@ class Environments(Simulator):
         return {name: array[rows].copy() for name, array in self._readings.items()}
 
     def advance(self, actions: np.ndarray) -> Outcome:
-        reward, (terminated, truncated, success) = np.zeros(self.worlds, np.float32), np.zeros((3, self.worlds), bool)
+        reward = np.zeros(self.worlds, np.float32)
+        terminated, truncated, success = np.zeros((3, self.worlds), bool)
         for row, (env, action) in enumerate(zip(self._envs, actions, strict=True)):
             if isinstance(space := env.action_space, spaces.Box):
                 action = action.reshape(space.shape).astype(space.dtype).clip(space.low, space.high)
@@ -117,15 +121,12 @@ class Environments(Simulator):
             value = np.asarray(observation[sensor.name] if isinstance(observation, dict) else observation)
             if value.shape != space.shape or (value.dtype.kind == "f" and not np.isfinite(value).all()):
                 raise CaslError(f"{self._task} gave a {sensor.name} that is not finite numbers of shape {space.shape}")
-            if sensor.kind == "audio":
-                value = to_float(value.astype(space.dtype, copy=False))
-            elif sensor.kind == "vector":
-                value = np.asarray(spaces.flatten(space, value))
-            self._readings[sensor.name][row].flat = value
+            flat = np.asarray(spaces.flatten(space, value))
+            self._readings[sensor.name][row].flat = sensor.as_input(flat)
 
 
 def _time_limit(env: gymnasium.Env[Any, Any]) -> int:
-    """A class made directly lacks the limit that `gymnasium.make` would have put round it."""
+    """Return the steps that an episode may last. A class made directly lacks the limit of `gymnasium.make`."""
     kind = type(env.unwrapped)
     entry_point = f"{kind.__module__}:{kind.__name__}"
     specs = (
@@ -140,22 +141,14 @@ def _sensor(name: str, space: spaces.Space[Any], rate_hz: float) -> Sensor:
         raise ValueError(f"the key {name!r} must be letters, digits and underscores, since it will name a topic")
     if (shape := space.shape) is None:
         raise ValueError(f"{name} is a {type(space).__name__}; make each of its parts a key of the one Dict")
-    if isinstance(space, spaces.Box) and len(shape) in (1, 2) and re.search("audio|sound|microphone|^mic", name, re.I):
-        if shape[0] * rate_hz < MIN_AUDIO_RATE_HZ or round(shape[0] * rate_hz, 3) % 1:
-            raise ValueError(
-                f"{name} must be one step's [sample, channel] of PCM, at metadata['render_fps'] steps a second"
-            )
-        return AudioSensor(name=name, rate_hz=round(shape[0] * rate_hz), samples=shape[0], channels=(*shape, 1)[1])
-    if isinstance(space, spaces.Box) and (len(shape) > 2 or (len(shape) == 2 and space.dtype == np.uint8)):
-        if space.dtype != np.uint8 or shape[2:] not in ((), (1,), (3,)):
-            raise ValueError(f"{name} is {space.dtype} {shape}; a picture is uint8 [height, width, 1 or 3]")
-        return ImageSensor(name=name, height=shape[0], width=shape[1], channels=3 if shape[2:] == (3,) else 1)
-    if name == POSE.name and shape == POSE.blank().shape:
-        return POSE
-    return VectorSensor(name=name, fields=tuple(f"{name}_{index}" for index in range(spaces.flatdim(space))))
+    if isinstance(space, spaces.Box):
+        for kind in Sensor.kinds().values():
+            if sensor := kind.of_array(name, shape, space.dtype, rate_hz):
+                return sensor
+    return VectorSensor.numbered(name, spaces.flatdim(space))
 
 
-def _actions(space: spaces.Space[Any], facts: dict[str, Any]) -> Actions:
+def _actions(space: spaces.Space[Any], metadata: dict[str, Any]) -> Actions:
     if isinstance(space, spaces.Discrete):
         kind, count, bounds = DiscreteActions, int(space.n), {}
     elif isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f":
@@ -163,7 +156,7 @@ def _actions(space: spaces.Space[Any], facts: dict[str, Any]) -> Actions:
         bounds = {"low": space.low.ravel().tolist(), "high": space.high.ravel().tolist()}
     else:
         raise ValueError(f"its actions are {space}; use Discrete, or a Box of floats with finite bounds")
-    names = facts.get("action_names") or [f"action_{index}" for index in range(count)]
+    names = metadata.get("action_names") or [f"action_{index}" for index in range(count)]
     if len(names) != count:
         raise ValueError(f"metadata['action_names'] has {len(names)} names for {count} actions")
-    return kind.model_validate({"names": names, "twists": facts.get("action_twists", {})} | bounds)
+    return kind.model_validate({"names": names, "twists": metadata.get("action_twists", {})} | bounds)

@@ -14,9 +14,12 @@ from typing import Any
 import numpy as np
 import vizdoom
 
-from casl_runtime import frames
-from casl_runtime.contract import POSE, AudioSensor, ImageSensor, Interface
 from casl_runtime.errors import CaslError
+from casl_runtime.media.pixels import shrink
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.audio import AudioSensor
+from casl_runtime.sensors.image import ImageSensor
+from casl_runtime.sensors.vector import POSE
 from casl_runtime.sim import doom_map, mazes
 from casl_runtime.sim.base import Observation, Outcome, Simulator
 from casl_runtime.sim.doom_map import ROOM, middle
@@ -27,6 +30,8 @@ TICS, TICS_PER_S, UNITS_PER_M = 5, 35, 32
 CAMERA = ImageSensor(width=64, height=48, channels=3)
 MICROPHONE = AudioSensor(rate_hz=doom_map.RATE_HZ, samples=doom_map.RATE_HZ * TICS // TICS_PER_S)
 TURN_DEGREES = 30
+AIMED_DEGREES = 0.7 * TURN_DEGREES
+ABOUT_TURN_DEGREES = 150  # past this the driver always turns to the right, and so does not dither
 BUTTONS = ([1, 0], [0, -TURN_DEGREES / TICS], [0, TURN_DEGREES / TICS])
 HELD_OUT, PRACTICE_MAZES, STEPS_PER_ROOM = 50, 30, 32  # those for practice are of each size, for each world
 TOUCH, STEP_COST = 56, 0.001
@@ -34,16 +39,14 @@ TOUCH, STEP_COST = 56, 0.001
 
 class DoomMaze(Simulator):
     interface = Interface(sensors=(CAMERA, MICROPHONE, POSE), actions=ACTIONS, rate_hz=TICS_PER_S / TICS)
-    has_driver = is_slow = True
+    has_expert = is_slow = True
 
     def __init__(self, rooms: int, worlds: int, seed: int | np.random.Generator, practice: bool = False) -> None:
         super().__init__(worlds, seed, practice)
         if not ctypes.util.find_library("openal"):
             raise CaslError("Doom has no sound without OpenAL; on Debian or Ubuntu, run: sudo apt install libopenal1")
-        self.mazes, sizes = (
-            mazes.held_out(rooms, HELD_OUT, in_dead_ends=True),
-            range(2 if practice else rooms, rooms + 1),
-        )
+        self.mazes = mazes.held_out(rooms, HELD_OUT, in_dead_ends=True)
+        sizes = range(2 if practice else rooms, rooms + 1)
         if practice:
             tested, self.mazes = {maze.is_open.tobytes() for maze in self.mazes}, []
             for size in sizes:
@@ -51,7 +54,8 @@ class DoomMaze(Simulator):
                     maze for maze in mazes.stream(self.random, size, True) if maze.is_open.tobytes() not in tested
                 )
                 self.mazes += itertools.islice(unseen, PRACTICE_MAZES * worlds)
-        self.curriculum, self._of_a_size = mazes.Curriculum(worlds, len(sizes)), len(self.mazes) // len(sizes)
+        self.curriculum = mazes.Curriculum(worlds, len(sizes))
+        self._of_a_size = len(self.mazes) // len(sizes)
         self._folder = tempfile.TemporaryDirectory(prefix="casl-doom-")
         Path(self._folder.name, "mazes.wad").write_bytes(doom_map.wad(self.mazes))
         self._games = [_Game(Path(self._folder.name)) for _ in range(worlds)]
@@ -78,8 +82,8 @@ class DoomMaze(Simulator):
             touches > 0,
         )
 
-    def advice(self) -> np.ndarray:
-        return np.array([game.advice() for game in self._games])
+    def expert_action(self) -> np.ndarray:
+        return np.array([game.expert_action() for game in self._games])
 
     def close(self) -> None:
         for game in self._games:
@@ -111,7 +115,10 @@ class _Game:
 
     def begin(self, maze: Maze, name: str, colour: int) -> None:
         self._maze, self._right, self._wrong = maze, maze.goals[colour], maze.goals[1 - colour]
-        self.steps_left, self._room, self._way = STEPS_PER_ROOM * (len(maze.is_open) // 2) ** 2, maze.start, (2, 0)
+        rooms = (len(maze.is_open) // 2) ** 2
+        self.steps_left = STEPS_PER_ROOM * rooms
+        self._room = maze.start
+        self._way = (2, 0)  # down the page
         self.engine.set_doom_map(name)
         if self.engine.is_running():
             self.engine.new_episode()
@@ -125,21 +132,24 @@ class _Game:
         self._look()
 
     def step(self, action: int) -> int:
-        """1 for a touch of the right tower, -1 for the wrong one, and otherwise 0."""
+        """Act, and return 1 for a touch of the right tower, -1 for the wrong one, and otherwise 0."""
         self.engine.make_action(BUTTONS[action], TICS)
         self.steps_left -= 1
         self._look()
         return (abs(self._place - middle(self._right)) < TOUCH) - (abs(self._place - middle(self._wrong)) < TOUCH)
 
-    def advice(self) -> int:
+    def expert_action(self) -> int:
         """The driver keeps to the right-hand wall, and out of the wrong tower's room. It knows no short way."""
         (row, column), (down, along) = self._room, self._way
         for way in ((along, -down), (down, along), (-along, down), (-down, -along)):
             ahead = (row + way[0], column + way[1])
             if self._maze.is_open[row + way[0] // 2, column + way[1] // 2] and ahead != self._wrong:
                 break
-        error = math.degrees(cmath.phase(((middle(self._room) + 2 * middle(ahead)) / 3 - self._place) / self._facing))
-        return FORWARD if abs(error) < 0.7 * TURN_DEGREES else LEFT if 0 < error < 150 else RIGHT
+        aim = (middle(self._room) + 2 * middle(ahead)) / 3
+        error = math.degrees(cmath.phase((aim - self._place) / self._facing))
+        if abs(error) < AIMED_DEGREES:
+            return FORWARD
+        return LEFT if 0 < error < ABOUT_TURN_DEGREES else RIGHT
 
     def _look(self) -> None:
         state: Any = self.engine.get_state()
@@ -151,4 +161,4 @@ class _Game:
         self._room, half = room, cmath.sqrt(self._facing)
         pose = np.array([x / UNITS_PER_M, y / UNITS_PER_M, 0, 0, half.imag, half.real], np.float32)
         sound = (state.audio_buffer[:, :1] >> 1) + (state.audio_buffer[:, 1:] >> 1)
-        self.readings = frames.shrink(state.screen_buffer, CAMERA), sound, pose
+        self.readings = shrink(state.screen_buffer, CAMERA), sound, pose

@@ -23,7 +23,7 @@ Lump = tuple[str, bytes]
 
 
 def middle(cell: tuple[int, int]) -> complex:
-    """A room's, as x + iy. The maze's top row is furthest north."""
+    """Return a room's middle, as x + iy. The maze's top row is furthest north."""
     return complex(cell[1], -cell[0]) * ROOM / 2
 
 
@@ -32,7 +32,7 @@ def map_name(index: int, colour: int) -> str:
 
 
 def wad(mazes: Sequence[Maze]) -> bytes:
-    """Two maps of each maze: one for each colour of torch."""
+    """Make two maps of each maze: one for each colour of torch."""
     lumps = list(_resources())
     for index, maze in enumerate(mazes):
         walls = "".join(_walls(maze))
@@ -47,7 +47,7 @@ def wad(mazes: Sequence[Maze]) -> bytes:
 
 
 def _walls(maze: Maze) -> Iterator[str]:
-    """One sector, and a line wherever it meets a wall, with the floor on the line's right."""
+    """Yield one sector, and a line wherever it meets a wall, with the floor on the line's right."""
     sides = []
     for row, column in np.argwhere(maze.is_open).tolist():
         square = [(column, row), (column + 1, row), (column + 1, row + 1), (column, row + 1)]

@@ -7,12 +7,17 @@ from functools import cache
 
 import numpy as np
 
-from casl_runtime.contract import POSE, DiscreteActions, ImageSensor, Interface
+from casl_runtime.policy.actions import DiscreteActions
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.image import ImageSensor
+from casl_runtime.sensors.vector import POSE
 from casl_runtime.sim import mazes, tones
 from casl_runtime.sim.base import Observation, Outcome, Simulator
 from casl_runtime.sim.mazes import Maze
 
-DEPTH, ROOMS, HELD_OUT = 15, range(2, 8), 1_000  # mazes of 5 to 15 cells a side, of which the smallest are never tested
+DEPTH = 15  # cells that can be seen ahead
+ROOMS = range(2, 8)  # mazes of 5 to 15 cells a side, of which the smallest are never tested
+HELD_OUT = 1_000
 SIDE = 2 * ROOMS[-1] + 1
 CAMERA = ImageSensor(height=DEPTH, width=3, channels=3)
 TWISTS = {"forward": (0.2, 0.0, 0.0), "left": (0.0, 0.0, 0.5), "right": (0.0, 0.0, -0.5)}  # stand-ins, as in grid.py
@@ -29,7 +34,7 @@ QUATERNIONS = np.array([(0, 0, np.sin(half), np.cos(half)) for half in np.arange
 
 @cache
 def held_out() -> list[Maze]:
-    """With the five sizes in turn."""
+    """Return the mazes for testing, with the five sizes in turn."""
     by_size = (mazes.held_out(rooms, HELD_OUT // len(ROOMS[1:])) for rooms in ROOMS[1:])
     return [maze for each in zip(*by_size, strict=True) for maze in each]
 
@@ -58,19 +63,25 @@ class GoalSearch(Simulator):
             if self.practice:
                 maze = next(self._streams[size])
             else:
-                maze, self._next_test = held_out()[self._next_test], (self._next_test + 1) % HELD_OUT
-            board, side, (top, middle) = self.board[row].reshape(SIDE, SIDE), len(maze.is_open), maze.start
+                maze = held_out()[self._next_test]
+                self._next_test = (self._next_test + 1) % HELD_OUT
+            board = self.board[row].reshape(SIDE, SIDE)
+            side = len(maze.is_open)
+            top, middle = maze.start
             board[:] = WALL
             board[:side, :side][maze.is_open] = FLOOR
             board[maze.goals[0]], board[maze.goals[1]] = RED, TEAL
             board[top + 1, middle + 1] = GREEN + kind if self.is_lit else WALL
             self.start[row], self.size[row] = top * SIDE + middle, side
-        self.agent[rows], self.goal[rows], self.heading[rows], self.steps[rows] = self.start[rows], RED + kinds, 0, 0
+        self.agent[rows] = self.start[rows]
+        self.goal[rows] = RED + kinds
+        self.heading[rows] = self.steps[rows] = 0
 
     def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
         chosen, agent, heading = np.arange(self.worlds)[rows], self.agent[rows], self.heading[rows]
         cells = self.board.take((chosen * SIDE * SIDE + agent)[:, None, None] + SIGHT[heading], mode="clip")
-        cells[np.arange(DEPTH) > (cells[..., 1] >= WALL).argmax(axis=1)[:, None]] = FLOOR
+        first_wall = (cells[..., 1] >= WALL).argmax(axis=1)
+        cells[np.arange(DEPTH) > first_wall[:, None]] = FLOOR  # which cannot be seen
         pose = np.column_stack([*np.divmod(agent, SIDE), QUATERNIONS[heading]]).astype(np.float32)
         return {CAMERA.name: COLOURS.take(cells[:, ::-1], axis=0), POSE.name: pose}
 

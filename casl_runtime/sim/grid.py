@@ -6,13 +6,17 @@ from abc import abstractmethod
 
 import numpy as np
 
-from casl_runtime.contract import DiscreteActions, ImageSensor, Interface
+from casl_runtime.policy.actions import DiscreteActions
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.image import ImageSensor
 from casl_runtime.sim.base import Observation, Outcome, Simulator
 from casl_runtime.sim.tones import GOLD, JINGLE, MICROPHONE, NOISE, play
 
 SIDE = 5
 CELLS = SIDE * SIDE
 MAX_STEPS = 30
+SLIP_CHANCE = 0.1  # to each side, in the door puzzle
+TOOL_REWARD, STEP_COST = 10, 1  # in mining
 CELL_PIXELS = 16
 CAMERA = ImageSensor()
 
@@ -103,7 +107,7 @@ class Mining(Gridworld):
     """Listen to the ore, then fetch the pickaxe for gold or the shovel for iron."""
 
     interface = _interface(STAY)
-    max_reward = 10.0
+    max_reward = float(TOOL_REWARD)
 
     def _furnish(self, rows: np.ndarray) -> None:
         cells = self.random.random((len(rows), CELLS)).argsort(axis=1)
@@ -115,7 +119,8 @@ class Mining(Gridworld):
         self.agent = DESTINATION[self.agent, actions]
         underfoot = self._underfoot
         took_tool = (underfoot == PICKAXE) | (underfoot == SHOVEL)
-        return self._outcome(np.where(took_tool, np.where(underfoot == PICKAXE + self.kind, 10, -10), -1), took_tool)
+        for_the_tool = np.where(underfoot == PICKAXE + self.kind, TOOL_REWARD, -TOOL_REWARD)
+        return self._outcome(np.where(took_tool, for_the_tool, -STEP_COST), took_tool)
 
 
 class Door(Gridworld):
@@ -133,8 +138,10 @@ class Door(Gridworld):
         self.board[rows, self.source[rows]] = KEY_1 + self.kind[rows]
 
     def advance(self, actions: np.ndarray) -> Outcome:
-        moves, luck = actions + UP, self.random.random(self.worlds)
-        moves = np.where(luck < 0.2, SIDEWAYS[moves, (luck < 0.1).astype(int)], moves)
+        moves = actions + UP
+        draws = self.random.random(self.worlds)
+        slips = SIDEWAYS[moves, (draws < SLIP_CHANCE).astype(int)]
+        moves = np.where(draws < 2 * SLIP_CHANCE, slips, moves)
         self.agent = DESTINATION[self.agent, moves]
         on_key = self.agent == self.source
         self.board[on_key, self.source[on_key]] = EMPTY

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from casl_runtime import sim
-from casl_runtime.contract import ContinuousActions
+from casl_runtime.policy.actions import ContinuousActions
 from casl_runtime.sim.base import Observation
 
 

@@ -32,7 +32,7 @@ class Curriculum:
         self.skill, self._most = np.zeros(worlds, int), 3 * sizes - 1
 
     def draw(self, random: np.random.Generator, rows: np.ndarray) -> np.ndarray:
-        """For each of those worlds, one of the sizes that it has reached, counting from 0."""
+        """Draw, for each of those worlds, one of the sizes that it has reached, counting from 0."""
         return (random.random(len(rows)) * (1 + self.skill[rows] // 3)).astype(int)
 
     def judge(self, is_over: np.ndarray, success: np.ndarray) -> None:
@@ -40,7 +40,9 @@ class Curriculum:
 
 
 def stream(random: Random, rooms: int, in_dead_ends: bool = False, batch: int = 128) -> Iterator[Maze]:
-    start, side, index = (1, rooms // 2 * 2 + 1), 2 * rooms + 1, np.arange(batch)
+    side = 2 * rooms + 1
+    start = (1, rooms // 2 * 2 + 1)
+    index = np.arange(batch)
     while True:
         is_open = _carved(random, rooms, batch)
         free = is_open & (_beside(is_open) == 1) if in_dead_ends else is_open.copy()
@@ -58,7 +60,7 @@ def stream(random: Random, rooms: int, in_dead_ends: bool = False, batch: int = 
 
 @cache
 def held_out(rooms: int, count: int, in_dead_ends: bool = False) -> list[Maze]:
-    """The same different mazes on every machine."""
+    """Return mazes that differ from each other, and are the same on every machine."""
     found: dict[bytes, Maze] = {}
     mazes = stream(np.random.RandomState(HELD_OUT_SEED + rooms), rooms, in_dead_ends)
     while len(found) < count:
@@ -84,7 +86,7 @@ def _carved(random: Random, rooms: int, batch: int) -> np.ndarray:
 
 
 def _beside(marked: np.ndarray) -> np.ndarray:
-    """How many of each cell's four neighbours are marked. No maze marks its border, so rows can run together."""
+    """Count each cell's marked neighbours, of four. No maze marks its border, so rows can run together."""
     flat, side = marked.ravel().view(np.uint8), marked.shape[2]
     counts = np.zeros_like(flat)
     counts[side:-side] = flat[: -2 * side] + flat[2 * side :] + flat[side - 1 : -side - 1] + flat[side + 1 : 1 - side]

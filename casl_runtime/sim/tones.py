@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from casl_runtime.contract import AudioSensor
+from casl_runtime.sensors.audio import AudioSensor
 
 MICROPHONE = AudioSensor()
 
@@ -16,9 +16,11 @@ _WAVES = np.concatenate([np.sin(_ANGLES), np.cos(_ANGLES)], axis=1).astype(np.fl
 
 
 def play(random: np.random.Generator, sounds: np.ndarray) -> np.ndarray:
-    """Fresh noise, phase and loudness for each world."""
+    """Make those sounds, with fresh noise, phase and loudness for each world."""
     draws = random.random((len(sounds), 4), np.float32)
-    phases, loudness, hiss = 2 * np.pi * draws[:, :2], 0.05 + 0.25 * draws[:, 2:3], 0.01 + 0.09 * draws[:, 3:]
+    phases = 2 * np.pi * draws[:, :2]
+    loudness = 0.05 + 0.25 * draws[:, 2:3]
+    hiss = 0.01 + 0.09 * draws[:, 3:]
     mix = loudness * np.concatenate([np.cos(phases), np.sin(phases)], axis=1)
     # Random bits are uniform noise already, at a quarter of the price of drawing each sample.
     wave = random.bit_generator.random_raw((len(sounds), MICROPHONE.samples // 4)).view(np.int16) * hiss

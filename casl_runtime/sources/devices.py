@@ -1,164 +1,13 @@
-"""A live camera (OpenCV) and microphone (PortAudio). Each has a thread that captures, and reopens if unplugged."""
+"""Live cameras and microphones as a policy's sensors."""
 
 from __future__ import annotations
 
-import threading
-import time
-from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack
-from pathlib import Path
-from typing import Any
+from contextlib import ExitStack, closing
 
-import cv2
-import numpy as np
-
-from casl_runtime.contract import SECOND, AudioSensor, ImageSensor, Interface
-from casl_runtime.errors import CaslError, explain
-from casl_runtime.frames import Picture
-from casl_runtime.readings import Reading
-from casl_runtime.sound import Sound
-
-REOPEN_EVERY_S = 0.5
-SILENT_FOR_S = 1.5  # a device that gives nothing for this long is closed and opened again
-DEFAULTS = {"image": "0", "audio": "default"}
-
-_WALL_LESS_STEADY_NS = time.time_ns() - time.monotonic_ns()
-
-
-def steady_ns() -> int:
-    """Reads like the wall clock, but never jumps when that is set."""
-    return time.monotonic_ns() + _WALL_LESS_STEADY_NS
-
-
-class Device:
-    """Subclasses open their device in `_open`, and capture from it in `_capture` until that fails."""
-
-    def __init__(self, sensor: str, name: str, depth: int, wake: Callable[[], None]) -> None:
-        self.sensor, self.name, self._wake = sensor, name, wake
-        self.readings: deque[Reading] = deque(maxlen=depth)
-        self._closing = threading.Event()
-        self._open()
-        self._thread = threading.Thread(target=self._run, name=f"casl {sensor}", daemon=True)
-        self._thread.start()
-
-    def close(self) -> None:
-        self._closing.set()
-        self._thread.join(timeout=2 * SILENT_FOR_S)
-
-    def _open(self) -> None:
-        raise NotImplementedError
-
-    def _capture(self) -> None:
-        raise NotImplementedError
-
-    def _run(self) -> None:
-        self._capture()
-        while not self._closing.wait(REOPEN_EVERY_S):
-            try:
-                self._open()
-            except CaslError:
-                continue  # the agent has seen the sensor go stale, and said so
-            self._capture()
-
-
-class Camera(Device):
-    def __init__(self, sensor: ImageSensor, name: str, wake: Callable[[], None]) -> None:
-        super().__init__(sensor.name, name, 1, wake)  # the driver queues frames, so drain it and keep the newest
-
-    def _open(self) -> None:
-        if Path(self.name).is_file():
-            raise CaslError(f"{self.name} is a file, not a camera; use: casl replay POLICY {self.name}")
-        getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # silent. It moved in OpenCV 4.13
-        if "://" in self.name:
-            timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 10_000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 2_000]
-            self._video = cv2.VideoCapture(self.name, cv2.CAP_FFMPEG, timeouts)
-        else:
-            self._video = cv2.VideoCapture(int(self.name) if self.name.isdecimal() else self.name)
-        if not self._video.isOpened():
-            present = ", ".join(cameras()) or "none found"
-            raise CaslError(
-                f"camera {self.name.rsplit('@', 1)[-1]} cannot be opened; check that it is plugged in and not in use,"
-                f" and that you are in the video group (video devices: {present})"
-            )
-
-    def _capture(self) -> None:
-        while not self._closing.is_set():
-            is_good, pixels = self._video.read()
-            if not is_good:
-                break
-            self.readings.append(Reading(self.sensor, Picture.of(pixels, "bgr8"), steady_ns()))
-            self._wake()
-        self._video.release()
-
-
-class Microphone(Device):
-    _portaudio = threading.Lock()
-    _open_streams = 0
-
-    def __init__(self, sensor: AudioSensor, name: str, wake: Callable[[], None]) -> None:
-        self._channels, self._has_opened = sensor.channels, False
-        super().__init__(sensor.name, name, 1024, wake)
-
-    def _open(self) -> None:
-        audio = sounddevice()
-        device = None if self.name == "default" else int(self.name) if self.name.isdecimal() else self.name
-        with self._portaudio:
-            try:
-                if self._has_opened and not Microphone._open_streams:  # PortAudio lists devices only as it starts
-                    audio._terminate()
-                    audio._initialize()
-                # Many microphones refuse any rate but their own, and some any number of channels.
-                native = audio.query_devices(device, "input")
-                self._rate_hz = round(native["default_samplerate"])
-                channels = self._channels if self._channels > 1 else min(2, native["max_input_channels"])
-                self._stream = audio.InputStream(
-                    self._rate_hz, 0, device, channels, "float32", latency=0.01, callback=self._on_block
-                )
-                self._heard_ns = steady_ns()
-                self._stream.start()
-            except (audio.PortAudioError, ValueError) as error:
-                present = ", ".join(microphones()) or "none found"
-                raise CaslError(
-                    f"microphone {self.name!r} cannot be opened ({explain(error)}); name another, or mute the sensor"
-                    f" (microphones: {present})"
-                ) from error
-            self._has_opened = True
-            Microphone._open_streams += 1
-
-    def _on_block(self, samples: np.ndarray, *_details: object) -> None:
-        self._heard_ns = steady_ns()
-        try:
-            self.readings.append(Reading(self.sensor, Sound(samples.copy(), self._rate_hz), self._heard_ns))
-        except CaslError as error:
-            self.readings.append(Reading(self.sensor, error, self._heard_ns))
-
-    def _capture(self) -> None:
-        while not self._closing.wait(0.1) and steady_ns() - self._heard_ns < SILENT_FOR_S * SECOND:
-            pass
-        with self._portaudio:
-            self._stream.close()
-            Microphone._open_streams -= 1
-
-
-def sounddevice() -> Any:
-    try:
-        import sounddevice
-    except OSError as error:
-        raise CaslError("a microphone needs PortAudio; run: sudo apt install libportaudio2") from error
-    return sounddevice
-
-
-def cameras() -> list[str]:
-    return sorted(map(str, Path("/dev").glob("video*")))
-
-
-def microphones() -> list[str]:
-    return [device["name"] for device in sounddevice().query_devices() if device["max_input_channels"]]
-
-
-def open_device(sensor: ImageSensor | AudioSensor, name: str, wake: Callable[[], None]) -> Device:
-    return Camera(sensor, name, wake) if isinstance(sensor, ImageSensor) else Microphone(sensor, name, wake)
+from casl_runtime.errors import CaslError
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.readings import Reading
 
 
 class Devices:
@@ -167,20 +16,28 @@ class Devices:
     def __init__(
         self, policy: Interface, names: Mapping[str, str], muted: Collection[str], wake: Callable[[], None]
     ) -> None:
-        defaults = dict(DEFAULTS)
-        self._devices = []
+        sensors = [sensor for sensor in policy.sensors if sensor.name not in muted]
+        defaults = {sensor.kind: sensor.default_device for sensor in sensors}
+        devices = {}
         with ExitStack() as opened:
-            for sensor in (sensor for sensor in policy.sensors if sensor.name not in muted):
-                if not isinstance(sensor, ImageSensor | AudioSensor):
-                    raise CaslError(f"{sensor.name} is a vector sensor, which only ROS topics can feed; or mute it")
-                if not (name := names.get(sensor.name) or defaults.pop(sensor.kind, "")):
+            for sensor in sensors:
+                if not sensor.default_device:
+                    problem = f"{sensor.name} is a {sensor.kind} sensor, which only ROS topics can feed"
+                    raise CaslError(f"{problem}; or mute it")
+                name = names.get(sensor.name) or defaults.pop(sensor.kind, "")
+                if not name:
                     raise CaslError(f"the policy has several {sensor.kind} sensors; name a device for {sensor.name}")
-                self._devices.append(open_device(sensor, name, wake))
-                opened.callback(self._devices[-1].close)
+                devices[sensor.name] = opened.enter_context(closing(sensor.open_device(name, wake)))
             self.close = opened.pop_all().close
-        # A step is made as its frame is fed, so the pacing camera comes last.
-        self._devices.reverse()
-        self._devices.sort(key=lambda device: isinstance(device, Camera))
+        # A step is made as its frame is fed, so the first sensor that can pace comes last.
+        in_order = sorted(sensors, key=lambda sensor: not sensor.can_pace)[::-1]
+        self._devices = {sensor.name: devices[sensor.name] for sensor in in_order}
 
     def drain(self) -> list[Reading]:
-        return [device.readings.popleft() for device in self._devices for _ in range(len(device.readings))]
+        """Return all that has been captured since the last call."""
+        readings = []
+        for sensor, device in self._devices.items():
+            for _ in range(len(device.captured)):
+                value, received_ns = device.captured.popleft()
+                readings.append(Reading(sensor, value, received_ns))
+        return readings

@@ -11,33 +11,37 @@ from itertools import islice
 
 import numpy as np
 
-from casl_runtime.contract import SECOND
-from casl_runtime.readings import Reading
+from casl_runtime.sensors.readings import Reading
+from casl_runtime.util.times import SECOND
 
-SAMPLE_NS = 3 * SECOND
+# The pace is judged over so long, from at least so many of the sensor's stamps among at most so many readings.
+SAMPLE_NS, FEWEST_STAMPS, MOST_READINGS = 3 * SECOND, 7, 20_000
+SLOWEST_PACE, FASTEST_PACE = 0.8, 1.25  # of a bag that was logged in real time
+LEAST_DIFFERENCE_NS = SECOND // 2
 SAME_CLOCK_NS = 10 * SECOND  # a stamp further than this from the present has jumped, or is on another clock
 
 
 def pace(readings: Iterable[Reading], sensor: str) -> float | None:
-    """How many seconds of the sensor's stamps pass in a second of log time, if that is steadily far from 1."""
+    """Return how many seconds of the sensor's stamps pass in a second of log time, if that is steadily far from 1."""
     pairs: list[tuple[int, int]] = []
-    for reading in islice(readings, 20_000):
+    for reading in islice(readings, MOST_READINGS):
         if reading.sensor == sensor:
             pairs.append((reading.stamp_ns, reading.received_ns))
-            if len(pairs) >= 7 and max(np.subtract(pairs[-1], pairs[0])) >= SAMPLE_NS:
+            if len(pairs) >= FEWEST_STAMPS and max(np.subtract(pairs[-1], pairs[0])) >= SAMPLE_NS:
                 break
-    if len(pairs) < 7 or (np.diff([0, *(stamp for stamp, _ in pairs)]) <= 0).any():
+    stamps = [stamp for stamp, _ in pairs]
+    if len(stamps) < FEWEST_STAMPS or (np.diff([0, *stamps]) <= 0).any():
         return None
     # In both halves, so that one jump of a clock, or one burst, does not count.
     stamped, logged = np.diff([pairs[0], pairs[len(pairs) // 2], pairs[-1]], axis=0).T
-    is_off = (stamped < 0.8 * logged).all() or (stamped > 1.25 * logged).all()
-    return (
-        float(stamped.sum() / max(logged.sum(), 1)) if is_off and abs((stamped - logged).sum()) > SECOND // 2 else None
-    )
+    is_off = (stamped < SLOWEST_PACE * logged).all() or (stamped > FASTEST_PACE * logged).all()
+    if not is_off or abs((stamped - logged).sum()) <= LEAST_DIFFERENCE_NS:
+        return None
+    return float(stamped.sum() / max(logged.sum(), 1))
 
 
 def retimed(readings: Iterable[Reading], sensor: str, start_ns: int) -> Iterator[Reading]:
-    """As if they had arrived when `sensor`'s clock says. Sensors on other clocks keep their place in the order."""
+    """Yield them as if they had arrived when `sensor`'s clock says. Those on other clocks keep their order."""
     now_ns, offset_ns = start_ns, None
     for reading in readings:
         if reading.stamp_ns > 0:

@@ -11,14 +11,17 @@ from typing import Any
 import av
 import numpy as np
 
-from casl_runtime.clock import MS
-from casl_runtime.contract import SECOND, Interface
 from casl_runtime.errors import CaslError
-from casl_runtime.frames import MAX_PIXELS, Picture, check_size
-from casl_runtime.readings import Reading
-from casl_runtime.sound import Sound, from_av
+from casl_runtime.media.pixels import MAX_PIXELS, Picture, check_size
+from casl_runtime.media.sound import Sound, from_av
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.readings import Reading
+from casl_runtime.util.times import MS, SECOND
 
 START_NS = 1_000_000_000 * SECOND  # a video has no date, and to ROS a time of zero means none
+USUAL_FRAME_NS = 40 * MS  # for a frame with no time
+ROUNDING_NS = 50 * MS  # by which a container's times can be off
+MISSED_NS = 2 * SECOND  # a stream that ends this early has lost something
 # Python 3.10 gets no later PyAV than 17, and those before 19 refuse a file whose tags are not UTF-8 unless told not to.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
@@ -42,7 +45,7 @@ class Video:
             raise CaslError(f"{path} holds neither pictures nor sound")
 
     def describe(self) -> dict[str, Any]:
-        """Its streams stand for topics, and their packets for messages."""
+        """Describe it as a bag: its streams stand for topics, and their packets for messages."""
         with self._open() as container:
             counts = dict.fromkeys(self._pictures + self._sounds, 0)
             for packet in container.demux(*(container.streams[index] for index in counts)):
@@ -56,12 +59,12 @@ class Video:
         }
 
     def readings(self, policy: Interface, muted: Collection[str], from_ns: int) -> Iterator[Reading]:
-        unused = {"image": list(self._pictures), "audio": list(self._sounds), "vector": []}
+        unused = {"camera": list(self._pictures), "microphone": list(self._sounds)}  # by the sensor's role
         streams = []
         for sensor in (sensor for sensor in policy.sensors if sensor.name not in muted):
-            if not unused[sensor.kind]:
+            if not unused.get(sensor.role):
                 raise CaslError(f"{self.path} has no {sensor.kind} for {sensor.name}; add --mute {sensor.name}")
-            streams.append(self._read(sensor.name, unused[sensor.kind].pop(0), from_ns))
+            streams.append(self._read(sensor.name, unused[sensor.role].pop(0), from_ns))
         # Each stream is read on its own, so it does not matter how the file interleaves them.
         return heapq.merge(*streams, key=lambda reading: reading.received_ns)
 
@@ -80,18 +83,18 @@ class Video:
             if frame.pts is not None and frame.time_base:
                 time_ns = START_NS + round(frame.pts * frame.time_base * SECOND) - self._first_ns
             if isinstance(frame, av.VideoFrame):
-                end_ns = time_ns + SECOND // 25
+                end_ns = time_ns + USUAL_FRAME_NS
                 yield Reading(sensor, partial(_picture, frame), time_ns)
                 continue
             # Containers round their times, so count samples until the two really part.
-            if not run_samples or abs(time_ns - end_ns) > 50 * MS:
+            if not run_samples or abs(time_ns - end_ns) > ROUNDING_NS:
                 run_ns, run_samples = time_ns, 0
             sound = Sound(from_av(frame), frame.sample_rate)
             start_ns = run_ns + run_samples * SECOND // sound.rate_hz
             run_samples += frame.samples
             end_ns = start_ns + sound.duration_ns
             yield Reading(sensor, sound, end_ns)
-        if (missing_ns := START_NS + self.duration_ns - end_ns) > 2 * SECOND:
+        if (missing_ns := START_NS + self.duration_ns - end_ns) > MISSED_NS:
             self.losses.append(f"{sensor} ends {missing_ns / SECOND:.1f} s before the length that the file states")
 
     def _frames(self, index: int, from_ns: int) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 from casl_ros import transport
 from casl_runtime.errors import CaslError, explain
-from casl_runtime.process import StopRequest, stop_requests
+from casl_runtime.util.process import StopRequest, stop_requests
 
 PROGRAMS = ("agent", "simulator", "watchdog", "player", "probe")
 
@@ -33,7 +33,7 @@ def _run(program: str, stop: StopRequest) -> None:
         # rclpy's own handler would close the context before the last stop could be sent.
         rclpy.init(args=sys.argv, signal_handler_options=SignalHandlerOptions.NO)
         try:
-            importlib.import_module(f"casl_ros.{program}").main(stop)
+            importlib.import_module(f"casl_ros.nodes.{program}").main(stop)
         except (CaslError, OSError) as error:
             rclpy.logging.get_logger("casl").fatal(explain(error))
             sys.exit(2)

@@ -9,11 +9,11 @@ from functools import partial
 
 from rclpy.node import Node
 
-from casl_ros.inputs import message_class
-from casl_runtime.contract import Interface, Sensor
-from casl_runtime.messages import encode
-from casl_runtime.messages.decode import Decoder, in_memory
-from casl_runtime.readings import Reading
+from casl_ros.message_classes import message_class
+from casl_runtime.messages.layouts import in_memory
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.base import Decoder, Sensor
+from casl_runtime.sensors.readings import Reading
 
 DECISION_TOPIC = "casl/decision"
 SIMULATOR_NODE = "casl_simulator"
@@ -21,8 +21,8 @@ DEPTH = 10
 
 
 def sim_topic(sensor: Sensor) -> tuple[str, str]:
-    """Its name and type."""
-    return f"sim/{sensor.name}", encode.usual_type(sensor)
+    """Return the name and type of a sensor's topic."""
+    return f"sim/{sensor.name}", sensor.usual_type
 
 
 class SimInputs:
@@ -35,19 +35,21 @@ class SimInputs:
         step: Callable[[list[Reading], int], bool],
         repeat: Callable[[], None],
     ) -> None:
-        self._node, self._step, self._repeat = node, step, repeat
+        self._node = node
+        self._step = step
+        self._repeat = repeat
         self._readings: dict[str, Reading] = {}
         self._time_ns = self._arrived_ns = 0
         self._subscriptions = []
         for sensor in policy.sensors:
             topic, type_name = sim_topic(sensor)
-            on_message = partial(self._on_message, Decoder(sensor, type_name))
+            on_message = partial(self._on_message, sensor.decoder(type_name))
             self._subscriptions.append(
                 node.create_subscription(message_class(type_name), topic, on_message, DEPTH, raw=True)
             )
 
     def now_ns(self) -> int:
-        """The simulator's time, which runs on between its observations so that a dead simulator goes stale."""
+        """Return the simulator's time. It runs on between observations, so that a dead simulator goes stale."""
         return self._time_ns + time.monotonic_ns() - self._arrived_ns
 
     def close(self) -> None:
@@ -59,7 +61,8 @@ class SimInputs:
             return
         time_ns = reading.stamp_ns + reading.duration_ns
         self._readings[reading.sensor] = replace(reading, received_ns=time_ns)
-        if [each.received_ns for each in self._readings.values()] != [time_ns] * len(self._subscriptions):
+        of_this_time = sum(each.received_ns == time_ns for each in self._readings.values())
+        if of_this_time < len(self._subscriptions):
             return
         readings, self._readings = list(self._readings.values()), {}
         if time_ns == self._time_ns:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-BUFFER_BYTES = 4 << 20
+BUFFER_BYTES, MOST_BUFFER_BYTES = 4 << 20, 32 << 20
 PROFILE_VARIABLES = {2: "FASTRTPS_DEFAULT_PROFILES_FILE", 3: "FASTDDS_DEFAULT_PROFILES_FILE"}  # by Fast DDS version
 _PROFILE = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">{transport}
 <data_reader profile_name="casl" is_default_profile="true">
@@ -29,7 +29,7 @@ _UDP = """
 
 
 def profile(environment: Mapping[str, str], buffer_limit: int) -> tuple[str, str] | None:
-    """The variable to set and the XML for it to name, or None if the user has a profile of their own."""
+    """Return the variable to set and the XML for it to name, or None if the user has a profile of their own."""
     if any(map(environment.get, PROFILE_VARIABLES.values())):
         return None
     version = 2 if environment.get("ROS_DISTRO") in ("humble", "iron", "jazzy") else 3
@@ -39,14 +39,16 @@ def profile(environment: Mapping[str, str], buffer_limit: int) -> tuple[str, str
         or environment.get("ROS_AUTOMATIC_DISCOVERY_RANGE", "SUBNET") != "SUBNET"
         or any(map(environment.get, ("FASTDDS_BUILTIN_TRANSPORTS", "ROS_DISCOVERY_SERVER")))
     )
-    transport = "" if is_chosen or buffer_limit < BUFFER_BYTES else _UDP.format(size=min(buffer_limit, 32 << 20))
+    transport = (
+        "" if is_chosen or buffer_limit < BUFFER_BYTES else _UDP.format(size=min(buffer_limit, MOST_BUFFER_BYTES))
+    )
     delay = "heartbeatResponseDelay" if version == 2 else "heartbeat_response_delay"
     return PROFILE_VARIABLES[version], _PROFILE.format(transport=transport, delay=delay)
 
 
 @contextmanager
 def prepared() -> Iterator[None]:
-    """Start rclpy inside it."""
+    """Hold the profile in place, for rclpy to be started inside."""
     limit = Path("/proc/sys/net/core/rmem_max")
     chosen = profile(os.environ, int(limit.read_text()) if limit.exists() else 0)
     with tempfile.NamedTemporaryFile(prefix="casl-", suffix=".xml", buffering=0) as file:

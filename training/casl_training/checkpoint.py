@@ -10,33 +10,14 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
-from casl_runtime.contract import METADATA_KEY, Interface, Record
 from casl_runtime.errors import CaslError, explain
-from casl_runtime.files import replacing
-from casl_training.learner import Learner
-from casl_training.network import Network
-from casl_training.settings import Settings
+from casl_runtime.policy.contract import METADATA_KEY, Interface
+from casl_runtime.util.files import replacing
+from casl_training.algorithms.base import Learner
+from casl_training.models.network import Network
+from casl_training.progress import FORMAT_VERSION, MOVED_TASKS, Progress
 
-FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.safetensors"
-
-
-class Point(Record):
-    """One point of the learning curve, over the episodes that ended since the last."""
-
-    steps: int
-    seconds: float
-    mean_return: float
-    success_rate: float | None
-
-
-class Progress(Record):
-    format: int = FORMAT_VERSION
-    settings: Settings
-    command: str
-    steps: int = 0
-    seconds: float = 0.0
-    curve: tuple[Point, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -57,13 +38,16 @@ class Checkpoint:
                 if fields["format"] > FORMAT_VERSION:
                     raise CaslError(f"{path} is a checkpoint of format {fields['format']}, from a newer casl; upgrade")
                 interface = Interface.model_validate(fields.pop("interface"))
+                task = fields["settings"]["task"]
+                fields["settings"]["task"] = MOVED_TASKS.get(task, task)
                 tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
                 return cls(path, Progress.model_validate(fields), interface, tensors)
         except (safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:
             raise CaslError(f"{path} is not a casl checkpoint, or is damaged ({explain(error)})") from error
 
     def network(self) -> Network:
-        self.lend_weights(network := Network(self.interface, self.progress.settings.network))
+        network = Network(self.interface, self.progress.settings.network)
+        self.lend_weights(network)
         return network
 
     def restore(self, learner: Learner) -> None:
@@ -76,8 +60,9 @@ class Checkpoint:
             optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(enumerate(moments))})
 
     def lend_weights(self, network: Network) -> None:
-        """With other actions, the network keeps the heads that it has."""
-        theirs, ours, weights = self.interface, network.interface, self._under("network/")
+        """Load the weights into that network. With other actions, it keeps the heads that it has."""
+        theirs, ours = self.interface, network.interface
+        weights = self._under("network/")
         if theirs.sensors != ours.sensors:
             had, has = (", ".join(map(str, each.sensors)) for each in (theirs, ours))
             raise CaslError(f"the network in {self.path} does not fit: its sensors are {had}, and these are {has}")

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import tyro
 from tyro.conf import DisallowNone, Positional, arg
 
-from casl_runtime import console
+from casl_runtime.cli import console
 from casl_runtime.errors import CaslError
 from casl_training import presets
-from casl_training.paper.cli import Paper
+from casl_training.experiments.paper import Paper
 from casl_training.presets import IMITATE
 from casl_training.settings import (
     SIDE_BY_SIDE,
@@ -29,7 +29,8 @@ from casl_training.settings import (
 )
 
 if TYPE_CHECKING:
-    from casl_training.checkpoint import Checkpoint, Progress
+    from casl_training.checkpoint import Checkpoint
+    from casl_training.progress import Progress
 
 NEEDED = ("torch", "joblib", "threadpoolctl", "onnxscript", "safetensors", "tensorboard", "matplotlib")
 
@@ -123,52 +124,50 @@ def _dispatch() -> dict[str, Any]:
 
 
 def _sweep(command: Sweep) -> dict[str, Any]:
-    if (
-        command.resume
-        or command.init
-        or command.seed
-        or min(command.seeds, 1 if command.jobs is None else command.jobs) < 1
-    ):
+    is_too_few = command.seeds < 1 or (command.jobs is not None and command.jobs < 1)
+    if is_too_few or command.resume or command.init or command.seed:
         raise CaslError("a sweep takes --seeds and --jobs of 1 or more, and no --seed, --resume or --init")
     defaults, variants = presets.defaults(command.task), {}
     for name in command.presets or ("",):
         variants[name or "default"] = _typed_over(replace(command, preset=f"{command.preset},{name}"), defaults)
     _require_packages()
-    from casl_training.paper.runs import Laboratory
-    from casl_training.sweep import sweep
+    from casl_training.experiments.study import Study
+    from casl_training.experiments.sweep import sweep
 
     folder = command.out or Path("runs", f"{command.task.replace(':', '-')}-sweep")
-    return sweep(Laboratory(folder, command.seeds, command.jobs or -1, command.machine, command.cluster), variants)
+    return sweep(Study(folder, command.seeds, command.jobs or -1, command.machine, command.cluster), variants)
 
 
 def _imitate(command: Imitate) -> dict[str, Any]:
-    from casl_training.imitation import robot
+    from casl_training.imitation import robot_description
 
     if not command.bags or not command.config:
         raise CaslError("write: casl-train imitate BAG... --config ROBOT.yaml --out DIR")
     if command.epochs is not None and (command.epochs < 1 or command.steps):
         raise CaslError("give either --steps, or --epochs of 1 or more")
-    described = robot.read(command.config)
+    described = robot_description.read(command.config)
     progress, folder, resumed, init = _plan(command, presets.defaults(IMITATE))
     if progress.settings.learner.algorithm != "guided":
         raise CaslError("recordings have no rewards, so they can only be copied; use --learner.algorithm guided")
-    from casl_training.imitation.course import Course
-    from casl_training.imitation.teach import teach
+    from casl_training.imitation.cloning import clone_behaviour
+    from casl_training.imitation.splits import Splits
 
-    course = Course.of(described, command.bags, command.hold_out, command.cache or folder / "cache")
-    print(console.as_text({"found": (found := course.summary())}), file=sys.stderr)
+    splits = Splits.of(described, command.bags, command.hold_out, command.cache or folder / "cache")
+    found = splits.summary()
+    print(console.as_text({"found": found}), file=sys.stderr)
     if command.epochs or not (command.steps or resumed):
-        settings = presets.changed(progress.settings, {"steps": course.steps(command.epochs)})
+        settings = presets.changed(progress.settings, {"steps": splits.steps(command.epochs)})
         progress = progress.model_copy(update={"settings": settings})
-    result = teach(course, progress, folder, command.machine, resumed, init)
+    result = clone_behaviour(splits, progress, folder, command.machine, resumed, init)
     return {"found": found} | result if command.json else result
 
 
 def _plan(command: Learn, defaults: Settings) -> tuple[Progress, Path, Checkpoint | None, Checkpoint | None]:
-    """The run's beginning and its folder, with the checkpoint that it resumes or the one that it starts from."""
+    """Return the run's beginning and its folder, with the checkpoint that it resumes or the one that it starts from."""
     settings = _typed_over(command, defaults)
     _require_packages()
-    from casl_training.checkpoint import FILE_NAME, Checkpoint, Progress
+    from casl_training.checkpoint import FILE_NAME, Checkpoint
+    from casl_training.progress import Progress
 
     folder = command.out or Path("runs", defaults.task.replace(":", "-"))
     typed = shlex.join(["casl-train", *sys.argv[1:]])
@@ -193,7 +192,7 @@ def _plan(command: Learn, defaults: Settings) -> tuple[Progress, Path, Checkpoin
 
 
 def _typed_over(command: Learn, base: Settings) -> Settings:
-    """The base, then the presets, then each setting that was typed."""
+    """Lay the presets over the base, and then each setting that was typed."""
     base = presets.applied(base, command.preset)
     again = _parsed(_with(command, base))
     groups = {name: getattr(again, name) for name in Settings.model_fields if name not in ("task", "steps")}

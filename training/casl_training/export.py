@@ -13,14 +13,14 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from casl_runtime.contract import METADATA_KEY, Contract, StateTensor
 from casl_runtime.errors import CaslError
-from casl_runtime.files import replacing
-from casl_runtime.policy import CONTROLS, OUTPUTS, Policy
+from casl_runtime.policy.contract import METADATA_KEY, Contract, StateTensor
+from casl_runtime.policy.inference import CONTROLS, OUTPUTS, Policy
 from casl_runtime.sim.base import Simulator
-from casl_training.network import Network
-from casl_training.options import pick
-from casl_training.rollout import tensors
+from casl_runtime.util.files import replacing
+from casl_training.collection.rollout import tensors
+from casl_training.models.network import Network
+from casl_training.models.options import pick
 
 OPSET, IR_VERSION = 18, 10  # old enough for the onnxruntime that Python 3.10 and Jetsons get
 TOLERANCE = 1e-3
@@ -62,14 +62,19 @@ def export(network: Network, path: Path, origin: dict[str, Any], world: Simulato
 
 @torch.no_grad()
 def disagreement(network: Network, policy: Policy, world: Simulator, steps: int = 1000) -> float:
-    """The largest difference in any output, with each side carrying its own state through resets."""
-    random, graph = np.random.default_rng(0), Graph(network)
+    """Return the largest difference in any output, with each side carrying its own state through resets."""
+    random = np.random.default_rng(0)
+    graph = Graph(network)
     ours, theirs = network.blank_state(1), policy.blank_state()
-    reset, differences, tipped = True, [], 0
+    reset = True
+    differences = []
+    tipped = 0
     for index in range(steps):
-        raw, noise = tensors(world.observe()), random.random(network.interface.noise_size, np.float32)
+        raw = tensors(world.observe())
+        noise = random.random(network.interface.noise_size, np.float32)
         inputs = {name: raw[name][0].numpy() for name in graph.sensors}
-        before, greedy = {name: torch.from_numpy(array) for name, array in theirs.items()}, index % 2 == 0
+        before = {name: torch.from_numpy(array) for name, array in theirs.items()}
+        greedy = index % 2 == 0
         decision, theirs = policy.step(inputs, theirs, reset, noise, greedy)
         expected = {name: getattr(decision, name) for name in OUTPUTS} | {f"next.{n}": a for n, a in theirs.items()}
         # Rounding can tip a dead heat: between two options, two cells of a map or two slots of a memory. That step is
@@ -98,7 +103,9 @@ def _largest(arrays: Iterable[np.ndarray | float]) -> float:
 
 
 def to_onnx(network: Network, origin: dict[str, Any]) -> onnx.ModelProto:
-    graph, interface, state = Graph(network).eval(), network.interface, network.blank_state(1)
+    graph = Graph(network).eval()
+    interface = network.interface
+    state = network.blank_state(1)
     example = (
         *(torch.from_numpy(sensor.blank()[None]) for sensor in interface.sensors),
         *state.values(),

@@ -28,7 +28,7 @@ class Memory(nn.Module):
         raise NotImplementedError
 
     def unroll(self, feed: Feed, state: State, resets: Tensor, places: Tensor | None) -> Tensor:
-        """The outputs of [time, batch] steps."""
+        """Return the outputs of [time, batch] steps."""
         hiddens = []
         for t, reset in enumerate(resets):
             state = cleared(state, reset)
@@ -37,7 +37,7 @@ class Memory(nn.Module):
         return torch.stack(hiddens)
 
     def explain(self, fused: Tensor, without: Tensor, state: State, place: Tensor | None = None) -> dict[str, Tensor]:
-        """Any of the policy file's optional outputs, for the step that began from `state`.
+        """Return any of the policy file's optional outputs, for the step that began from `state`.
 
         `without` is [batch, sensor, inputs]: what `fused` would be with each sensor left out.
         """

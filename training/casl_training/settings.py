@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import pkgutil
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, model_validator
 from tyro.conf import arg
 
-from casl_runtime.contract import Record
-from casl_training import memories
+from casl_runtime.util.records import Record
 
 HEAVY_ENCODERS = ("residual", "paper")
 MAX_ROLLOUT = 1 << 18  # steps over all worlds. So many of Atari's take 8 GB
 
-MEMORIES = tuple(module.name for module in pkgutil.iter_modules(memories.__path__))
+MEMORIES = tuple(module.name for module in pkgutil.iter_modules([str(Path(__file__).with_name("memories"))]))
 if TYPE_CHECKING:
     MemoryName = str
 else:

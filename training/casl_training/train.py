@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The one training loop, for reinforcement and for imitation."""
 
 from __future__ import annotations
 
@@ -17,23 +17,32 @@ import torch
 
 from casl_runtime import sim
 from casl_runtime.errors import CaslError
-from casl_runtime.process import stop_requests
 from casl_runtime.sim.base import Episode, Simulator
-from casl_training import checkpoint, faults, gpu
-from casl_training.checkpoint import Checkpoint, Progress
-from casl_training.children import WorkerError
+from casl_runtime.util.process import stop_requests
+from casl_training import checkpoint
+from casl_training.algorithms.base import Learner
+from casl_training.algorithms.registry import make_learner
+from casl_training.checkpoint import Checkpoint
+from casl_training.collection import faults
+from casl_training.collection.pipeline import in_turn, overlapped
+from casl_training.collection.rollout import Rollout
+from casl_training.collection.vector_env import SimulatorFactory
+from casl_training.collection.workers import WorkerError
 from casl_training.export import export
-from casl_training.learner import ALONE, Crew, Learner, make_learner
-from casl_training.logbook import open_logbook
-from casl_training.machine import network_on, set_up, settle
-from casl_training.player import in_turn, overlapped
-from casl_training.rollout import Rollout
+from casl_training.keepers import KeepLatest
+from casl_training.models.network import network_on
+from casl_training.progress import Progress
 from casl_training.settings import ClusterSettings, MachineSettings, Settings
-from casl_training.worlds import Maker
+from casl_training.system import gpu
+from casl_training.system.hardware import set_up, settle
+from casl_training.system.logger import open_logger
+from casl_training.system.replicas import ALONE, Replicas
 
 
 @dataclass
-class Run:
+class Trainer:
+    """A learner and its source of rollouts."""
+
     settings: Settings
     machine: MachineSettings
     learner: Learner
@@ -41,14 +50,14 @@ class Run:
     steps: int
 
     def advance(self) -> tuple[list[Episode], dict[str, float]]:
-        """Play one rollout and learn from it. Returns the episodes that ended, and figures to log."""
+        """Collect one rollout and learn from it. Returns the episodes that ended, and figures to log."""
         rollout = next(self.rollouts)
         figures = self.learner.update(rollout, remaining=1 - self.steps / self.settings.steps)
         gpu.wait(self.learner.network.device)
         values = torch.stack(list(figures.values())).tolist()
         if not math.isfinite(sum(values)):
             raise CaslError(f"training diverged at step {self.steps:,}; lower --learner.learning-rate")
-        self.steps += rollout.experience.reward.numel() * self.learner.crew.size
+        self.steps += rollout.experience.reward.numel() * self.learner.replicas.size
         return rollout.episodes, dict(zip(figures, values, strict=True))
 
 
@@ -58,30 +67,33 @@ def start(
     machine: MachineSettings,
     resumed: Checkpoint | None = None,
     init: Checkpoint | None = None,
-    make: Maker | None = None,
-    crew: Crew = ALONE,
-) -> Iterator[Run]:
-    """`make` gives the worlds, if they are not those of `settings.task`."""
+    make: SimulatorFactory | None = None,
+    replicas: Replicas = ALONE,
+) -> Iterator[Trainer]:
+    """Set a run up. `make` gives the worlds, if they are not those of `settings.task`."""
     make = partial(faults.make, make or partial(sim.make, settings.task, practice=True), settings.faults)
     with closing(make(1, 0)) as task:
-        steps, machine = resumed.progress.steps if resumed else 0, settle(machine, settings, task.is_slow)
-    if settings.learner.algorithm == "guided" and not task.has_driver:
+        machine = settle(machine, settings, task.is_slow)
+    steps = resumed.progress.steps if resumed else 0
+    if settings.learner.algorithm == "guided" and not task.has_expert:
         raise CaslError(f"{settings.task} has no scripted driver to be guided by; use --learner.algorithm clipped")
-    if settings.learner.rest_weight != 1 and not task.interface.actions.twists:
+    actuator = task.interface.actions.actuator
+    can_rest = actuator.commands and actuator.safe_command(None)
+    if settings.learner.rest_weight != 1 and not can_rest:
         raise CaslError(f"{settings.task} has no wheels to stand still on; leave out --learner.rest-weight")
     with set_up():
         # A resumed run must not replay the episodes that it began with.
-        seed = int(np.random.SeedSequence([settings.seed, steps, crew.rank]).generate_state(1)[0])
+        seed = int(np.random.SeedSequence([settings.seed, steps, replicas.rank]).generate_state(1)[0])
         torch.manual_seed(seed)
         network = network_on(machine, task.interface, settings.network)
-        learner = make_learner(network, settings.learner, machine.threads or 1, crew, machine.cuda_graphs)
+        learner = make_learner(network, settings.learner, machine.threads or 1, replicas, machine.cuda_graphs)
         if resumed:
             resumed.restore(learner)
         elif init:
             init.lend_weights(network)
         rollouts = (overlapped if machine.workers else in_turn)(network, settings, make, seed, machine)
         with closing(rollouts):
-            yield Run(settings, machine, learner, rollouts, steps)
+            yield Trainer(settings, machine, learner, rollouts, steps)
 
 
 def learn(
@@ -90,36 +102,49 @@ def learn(
     machine: MachineSettings,
     resumed: Checkpoint | None = None,
     init: Checkpoint | None = None,
+    *,
+    make: SimulatorFactory | None = None,
+    keeper: KeepLatest | None = None,
     is_quiet: bool = False,
-    crew: Crew = ALONE,
-) -> tuple[Progress, Run]:
-    """Train to the end or to Ctrl-C, keeping a checkpoint and the logs in `folder`."""
-    with start(progress.settings, machine, resumed, init, crew=crew) as run, stop_requests() as stop:
-        if crew.rank:  # the first keeps the books
-            while run.steps < run.settings.steps:
-                run.advance()
-            return progress, run
+    replicas: Replicas = ALONE,
+) -> tuple[Progress, Trainer]:
+    """Train to the end or to Ctrl-C, keeping a checkpoint and the logs in `folder`. Returns the progress last saved."""
+    keeper = keeper or KeepLatest()
+    total = progress.settings.steps
+    with start(progress.settings, machine, resumed, init, make, replicas) as trainer, stop_requests() as stop:
+        if replicas.rank:  # only the first logs and saves
+            while trainer.steps < total:
+                trainer.advance()
+            return progress, trainer
+
+        keeper.begin(trainer.learner.network, trainer.steps, is_resumed=resumed is not None)
         folder.mkdir(parents=True, exist_ok=True)
-        with open_logbook(folder, progress, is_quiet) as logbook:
+        with open_logger(folder, progress, is_quiet) as logger:
             began = time.monotonic() - progress.seconds
 
-            def save() -> Progress:
-                news = {"steps": run.steps, "seconds": time.monotonic() - began, "curve": tuple(logbook.curve)}
-                checkpoint.save(folder, saved := progress.model_copy(update=news), run.learner)
-                return saved
+            def log_and_save(episodes: list[Episode], figures: dict[str, float], is_last: bool) -> None:
+                nonlocal progress
+                is_due = time.monotonic() - began - progress.seconds >= machine.checkpoint_every_s
+                review = keeper.review(trainer.steps, episodes, is_due, is_last)
+                seconds = time.monotonic() - began
+                logger.log(trainer.steps, seconds, review.episodes, figures)
+                if review.should_save:
+                    news = {"steps": trainer.steps, "seconds": seconds, "curve": tuple(logger.curve)}
+                    progress = progress.model_copy(update=news)
+                    checkpoint.save(folder, progress, trainer.learner)
+                if is_last or (is_due and review.should_save):
+                    logger.draw()
 
-            while run.steps < run.settings.steps and not stop.is_set():
-                try:
-                    episodes, figures = run.advance()
-                except WorkerError as error:
-                    raise CaslError(f"{error}; step {save().steps:,} is saved, so add --resume to carry on") from None
-                logbook.note(run.steps, seconds := time.monotonic() - began, episodes, figures)
-                if seconds - progress.seconds >= machine.checkpoint_every_s:
-                    progress = save()
-                    logbook.draw()
-            progress = save()
-            logbook.draw()
-    return progress, run
+            figures: dict[str, float] = {}
+            try:
+                while trainer.steps < total and not stop.is_set():
+                    episodes, figures = trainer.advance()
+                    log_and_save(episodes, figures, is_last=False)
+            except WorkerError as error:
+                log_and_save([], figures, is_last=True)
+                raise CaslError(f"{error}; step {progress.steps:,} is saved, so add --resume to carry on") from None
+            log_and_save([], figures, is_last=True)
+    return progress, trainer
 
 
 def train(
@@ -130,17 +155,33 @@ def train(
     init: Checkpoint | None = None,
     cluster: ClusterSettings | None = None,
 ) -> dict[str, Any]:
-    """Learn, and then write policy.onnx."""
+    """Learn a simulated task, and then write policy.onnx."""
     if cluster and cluster.address:
-        from casl_training import distributed
+        from casl_training.system.distributed import run_on_cluster
 
-        distributed.learn(progress, folder, machine, cluster, init)
+        on_each = machine.model_copy(update={"device": machine.device or "cpu", "threads": 1})
+        work = partial(_learn_as_replica, progress, folder, on_each, init.path.parent if init else None)
+        run_on_cluster(work, folder, cluster, gpus=int(machine.device == "cuda"))
     else:
-        machine = learn(progress, folder, machine, resumed, init)[1].machine
+        _, trainer = learn(progress, folder, machine, resumed, init)
+        machine = trainer.machine
     saved = Checkpoint.read(folder)
     with closing(sim.make(progress.settings.task)) as world:
-        result, curve = publish(saved, machine, world), saved.progress.curve
-    return result | (curve[-1].model_dump(include={"mean_return", "success_rate"}) if curve else {})
+        result = publish(saved, machine, world)
+    if curve := saved.progress.curve:
+        result |= curve[-1].model_dump(include={"mean_return", "success_rate"})
+    return result
+
+
+def _learn_as_replica(
+    progress: Progress, folder: Path, machine: MachineSettings, init_folder: Path | None, replicas: Replicas
+) -> None:
+    """Go on from the folder's checkpoint if it has one, as it does when a worker has been replaced."""
+    resumed = Checkpoint.read(folder) if (folder / checkpoint.FILE_NAME).exists() else None
+    if resumed:
+        progress = resumed.progress.model_copy(update={"settings": progress.settings, "command": progress.command})
+    init = Checkpoint.read(init_folder) if init_folder else None
+    learn(progress, folder, machine, resumed, init, replicas=replicas)
 
 
 def publish(saved: Checkpoint, machine: MachineSettings, world: Simulator, **more: Any) -> dict[str, Any]:
@@ -148,7 +189,8 @@ def publish(saved: Checkpoint, machine: MachineSettings, world: Simulator, **mor
 
     `more` is added to what the policy says of its origin.
     """
-    progress, settings, path = saved.progress, saved.progress.settings, saved.path.with_name("policy.onnx")
+    progress, settings = saved.progress, saved.progress.settings
+    path = saved.path.with_name("policy.onnx")
     origin = {
         "task": settings.task,
         "command": progress.command,

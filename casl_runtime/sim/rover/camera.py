@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from casl_runtime.contract import ImageSensor
+from casl_runtime.sensors.image import ImageSensor
 from casl_runtime.sim.rover import scenery
-from casl_runtime.sim.rover.scenery import BACKDROP, CORNERS, LAYERS
+from casl_runtime.sim.rover.scenery import BACKDROP, CORNERS, LAYERS, SUBPIXEL_BITS
 
 CAMERA = ImageSensor(width=64, height=48, channels=3)
 SIZE, CLUTTER = (CAMERA.width, CAMERA.height), 8
@@ -19,7 +19,7 @@ _GRAIN = np.random.default_rng(0).integers(0, 256, (512, CAMERA.width, 3), np.ui
 
 @dataclass
 class Look:
-    """One episode's."""
+    """The backdrop, colours, exposure and faults of the camera for one episode."""
 
     backdrop: np.ndarray
     colours: list[list[list[float]]]  # [thing, layer]
@@ -32,6 +32,8 @@ class Look:
 
 
 class Cameras:
+    """One camera for each world."""
+
     def __init__(self, worlds: int) -> None:
         self.view, self._pitch, self._shake, self._pan = np.zeros((4, worlds))  # radians
         self.sizes_m, self._heights_m = np.zeros((2, worlds, 2 + CLUTTER))
@@ -48,12 +50,13 @@ class Cameras:
         self._outlines[row], colours = map(np.concatenate, zip(markers, clutter, strict=True))
         self.sizes_m[row] = [*random.uniform(0.3, 0.42, 2), *random.uniform(0.2, 1.2, CLUTTER)]
         self._heights_m[row] = random.uniform(-0.15, 0.15, 2 + CLUTTER) * (1 + 1.2 * is_held)
-        self.view[row], self._shake[row] = np.radians(random.uniform(55, 85)), random.uniform(0, 0.012)
+        self.view[row] = np.radians(random.uniform(55, 85))
+        self._shake[row] = random.uniform(0, 0.012)
         self.cut(random, row)
         gains = np.exp(random.normal(0, 0.05, 3) + random.normal(0, 0.05) * np.array([1, 0, -1]))
-        mixing = np.diag(gains * random.uniform(0.6, 1.25)) @ (
-            np.eye(3) + random.uniform(-0.1, 0.15) * (1 / 3 - np.eye(3))
-        )
+        exposure = np.diag(gains * random.uniform(0.6, 1.25))
+        desaturation = np.eye(3) + random.uniform(-0.1, 0.15) * (1 / 3 - np.eye(3))
+        mixing = exposure @ desaturation
         backdrop = scenery.backdrop(random, likeness)
         shadows = cv2.resize(random.uniform(255 * random.uniform(0.55, 1), 255, (4, 5)).astype(np.uint8), SIZE)
         self._looks[row] = Look(
@@ -72,8 +75,9 @@ class Cameras:
         self._pan[row], self._pitch[row] = random.uniform(0, 2 * np.pi), random.uniform(-0.1, 0.1)
 
     def film(self, random: np.random.Generator, rows: np.ndarray, heading: np.ndarray, seen: np.ndarray) -> np.ndarray:
-        """`seen` is [row, thing]: each one's place, with ahead real and left imaginary."""
-        per_radian, luck = CAMERA.width / self.view[rows], random.random((len(rows), 2))
+        """Return their frames. `seen` is [row, thing]: each one's place, with ahead real and left imaginary."""
+        per_radian = CAMERA.width / self.view[rows]
+        draws = random.random((len(rows), 2))
         pitch = self._pitch[rows] + self._shake[rows] * random.standard_normal(len(rows))
         ranges = np.maximum(abs(seen), 0.1)
         centres = -np.angle(seen) + 1j * (pitch[:, None] - self._heights_m[rows] / ranges)
@@ -81,7 +85,7 @@ class Cameras:
         angles = centres[..., None, None] + spans[..., None, None] * self._outlines[rows]
         outlines = scenery.points(complex(*SIZE) / 2 - (0.5 + 0.5j) + per_radian[:, None, None, None] * angles)
         in_view = ((abs(centres.real) - 1.5 * spans < self.view[rows, None] / 2) & (ranges < HORIZON_M)).tolist()
-        ranges[:, :2] -= 100  # clutter never hides a marker
+        ranges[:, :2] -= HORIZON_M  # clutter never hides a marker
         order = np.argsort(-ranges, axis=1).tolist()
 
         # The backdrop is far away, so only turning moves it.
@@ -90,7 +94,7 @@ class Cameras:
         warps[:, 0, 0] = warps[:, 1, 1] = scale / per_radian
         warps[:, 0, 2] = (self._pan[rows] - heading) % (2 * np.pi) * scale
         warps[:, 1, 2] = BACKDROP[0] / 2 - scale * (pitch + CAMERA.height / 2 / per_radian)
-        for index, (row, (drop, grain)) in enumerate(zip(rows.tolist(), luck.tolist(), strict=True)):
+        for index, (row, (drop, grain)) in enumerate(zip(rows.tolist(), draws.tolist(), strict=True)):
             look = self._looks[row]
             if drop < look.drop_chance and not self._is_new[row]:
                 continue
@@ -98,7 +102,7 @@ class Cameras:
             for thing in filter(in_view[index].__getitem__, order[index]):
                 for layer, colour in enumerate(look.colours[thing]):
                     if not layer or colour != look.colours[thing][0]:
-                        cv2.fillConvexPoly(frame, outlines[index, thing, layer], colour, cv2.LINE_8, 4)
+                        cv2.fillConvexPoly(frame, outlines[index, thing, layer], colour, cv2.LINE_8, SUBPIXEL_BITS)
             self._frames[row] = _developed(frame, look, int(grain * (len(_GRAIN) - CAMERA.height)))
         self._is_new[rows] = False
         return self._frames[rows]

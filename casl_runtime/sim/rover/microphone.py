@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from casl_runtime.contract import AudioSensor
+from casl_runtime.sensors.audio import AudioSensor
 from casl_runtime.sim.rover import sounds
 from casl_runtime.sim.rover.synthesis import RATE, STRETCH, gain, level
 
@@ -17,6 +17,7 @@ AHEAD = 10_000  # samples of the room that are always ready, so that a whistle c
 # FAINT, or no louder than the room.
 NEAR, FAINT = gain(-35), gain(-43)
 LOUDEST = 0.6
+LONGEST_LAG_S = 0.15
 NEAR_MISS_SHARE = 0.45  # of stretches, in practice
 # Of stretches. Practice has more, since a sound that is too faint to be a whistle teaches nothing about whistles.
 LOUD_SHARE, PRACTICE_LOUD_SHARE = 0.25, 0.55
@@ -48,22 +49,25 @@ class Microphones:
         self._tape_at[row], self._call_at[row], self._band[row] = AHEAD, CALL, -1
 
     def whistle(self, random: np.random.Generator, row: int, band: int) -> None:
-        """It begins within the next step, and is heard up to 0.15 s late."""
-        dry, delay = sounds.whistle(random, band), random.integers(STEP) + random.integers(round(0.15 * RATE))
+        """Begin a whistle within the next step. It is heard a little late."""
+        dry = sounds.whistle(random, band)
+        delay = random.integers(STEP) + random.integers(round(LONGEST_LAG_S * RATE))
         wet = np.fft.irfft(np.fft.rfft(dry, CALL) * self._rooms[row, ::2])
         room = level(self._tapes[row, self._tape_at[row] + delay :][:SHORTEST])
         over_the_room = max(room, self._level[row]) * gain(random.triangular(6, 9, 36)) + level(self._hums[row])
         loudness = min(max(over_the_room, NEAR * gain(random.uniform(0, 6))), LOUDEST)
         self._calls[row, :delay] = 0
         self._calls[row, delay:CALL] = wet[: CALL - delay] * (loudness / level(wet[: len(dry)]))
-        self._call_at[row], self._named_at[row], self._band[row] = 0, delay + NAMED_AFTER, band
+        self._call_at[row] = 0
+        self._named_at[row] = delay + NAMED_AFTER
+        self._band[row] = band
 
     def named(self) -> np.ndarray:
-        """The band of each world's last whistle, once enough of it has been heard. Until then, -1."""
+        """Return the band of each world's last whistle, once enough of it has been heard. Until then, -1."""
         return np.where(self._call_at + STEP >= self._named_at, self._band, -1)
 
     def pass_time(self, random: np.random.Generator) -> None:
-        """Live windows overlap or skip a little."""
+        """Move on by a step, give or take a little, as live windows overlap or skip."""
         passed = STEP + random.integers(-self._jitter, self._jitter + 1)
         self._tape_at += passed
         self._call_at = np.minimum(self._call_at + passed, CALL)
@@ -73,7 +77,7 @@ class Microphones:
             self._tape_at[row] -= STRETCH
 
     def listen(self, rows: np.ndarray, effort: np.ndarray) -> np.ndarray:
-        """The last step's sound, with the motors working that hard."""
+        """Return the last step's sound, with the motors working that hard."""
         mixed = sliding_window_view(self._tapes, STEP, axis=1)[rows, self._tape_at[rows]]
         mixed += sliding_window_view(self._calls, STEP, axis=1)[rows, self._call_at[rows]]
         mixed += self._hums[rows] * effort[:, None].astype(np.float32)
@@ -81,7 +85,7 @@ class Microphones:
         return mixed.clip(-32767, 32767, mixed).astype(np.int16)[..., None]
 
     def _stretch(self, random: np.random.Generator, row: int) -> np.ndarray:
-        """A room is now and then much louder than usual, as when someone speaks right into the microphone."""
+        """Make more of a room's sound. Now and then it is loud, as when someone speaks right into the microphone."""
         is_close = random.random() < self._loud_share
         loudness = gain(random.uniform(-30, -15)) if is_close else self._level[row] * gain(random.normal(0, 3))
         if random.random() < self._near_miss_share:

@@ -8,6 +8,7 @@ import numpy as np
 BACKDROP = (96, 384)  # a full turn wide
 CORNERS, LAYERS = 12, 3  # of a thing: its body, its shaded side and a label
 RED_HUES, BLUE_HUES = (-14, 11), (203, 248)
+SUBPIXEL_BITS = 4
 _CIRCLE = np.exp(2j * np.pi * (np.arange(CORNERS) + 0.5) / CORNERS)
 
 
@@ -17,19 +18,17 @@ def rgb(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> np.ndarra
 
 
 def marker_colours(random: np.random.Generator) -> np.ndarray:
-    """A red and a blue."""
+    """Draw a red and a blue."""
     hues = np.array([random.uniform(*RED_HUES), random.uniform(*BLUE_HUES)])
     return rgb(hues, random.triangular(0.6, 0.95, 1.1, 2), random.uniform(0.42, 1.05, 2))
 
 
 def other_colours(random: np.random.Generator, count: int, likeness: float) -> np.ndarray:
-    """A scene's colours, which cluster round a few. Reds and blues are no more saturated than `likeness`."""
+    """Draw a scene's colours, which cluster round a few. Reds and blues are no more saturated than `likeness`."""
     warm, leafy, cool = random.normal((28, 90, 215), (10, 25, 15), (5, 3)).T
     hues = np.choose(random.choice(4, 5, p=(0.3, 0.2, 0.15, 0.35)), (warm, leafy, cool, random.uniform(0, 360, 5)))
-    which, vividness = (
-        random.integers(5, size=count),
-        random.choice([0, 0.5, 1, 1.5, 1.5], p=(0.08, 0.22, 0.3, 0.2, 0.2)),
-    )
+    which = random.integers(5, size=count)
+    vividness = random.choice([0, 0.5, 1, 1.5, 1.5], p=(0.08, 0.22, 0.3, 0.2, 0.2))
     hue = (hues[which] + random.normal(0, 8, count)) % 360
     saturation = vividness * random.beta(1.5, 2, 5)[which] * random.uniform(0.6, 1.2, count)
     value = random.uniform(0.15, 1, 5)[which] * random.uniform(0.5, 1.25, count)
@@ -38,7 +37,7 @@ def other_colours(random: np.random.Generator, count: int, likeness: float) -> n
 
 
 def backdrop(random: np.random.Generator, likeness: float) -> np.ndarray:
-    """Dead leaves (Lee, Mumford and Huang, 2001), whose sizes follow a power law as in photographs, under 1/f light."""
+    """Draw dead leaves (Lee, Mumford and Huang, 2001), whose sizes follow a photograph's law, under 1/f light."""
     height, width = BACKDROP
     count = int(random.choice([25, 120, 300]))
     colours = other_colours(random, count + 2, likeness).tolist()
@@ -48,7 +47,7 @@ def backdrop(random: np.random.Generator, likeness: float) -> np.ndarray:
     centres = random.uniform(0, width, (count, 1)) + 1j * random.uniform(0, height, (count, 1))
     outlines = points(centres + radii * _shapes(random, count, stretch=0.6, tilt=random.choice([0.03, 2])))
     for outline, colour in zip(outlines, colours, strict=False):
-        cv2.fillConvexPoly(picture, outline, colour, cv2.LINE_8, 4)
+        cv2.fillConvexPoly(picture, outline, colour, cv2.LINE_8, SUBPIXEL_BITS)
     horizon = height // 2 + random.integers(-4, 12)
     if random.random() < 0.5:  # a floor
         picture[horizon:] = picture[horizon:] // 4 + 0.75 * np.array(colours[-1])
@@ -62,7 +61,7 @@ def backdrop(random: np.random.Generator, likeness: float) -> np.ndarray:
 
 
 def things(random: np.random.Generator, colours: np.ndarray, stretch: float) -> tuple[np.ndarray, np.ndarray]:
-    """Outlines [thing, layer, corner] of about unit area, and their colours [thing, layer, 3]."""
+    """Draw outlines [thing, layer, corner] of about unit area, and their colours [thing, layer, 3]."""
     count = len(colours)
     body = 0.5 * _shapes(random, count, stretch, tilt=random.choice([0.02, 0.2, 2]))
     lit = np.exp(2j * np.pi * random.random((count, 1)))
@@ -75,7 +74,7 @@ def things(random: np.random.Generator, colours: np.ndarray, stretch: float) -> 
 
 
 def _shapes(random: np.random.Generator, count: int, stretch: float, tilt: float) -> np.ndarray:
-    """Boxes, discs, cones and whatever lies between: [shape, corner], complex."""
+    """Draw boxes, discs, cones and whatever lies between: [shape, corner], complex."""
     power, taper = random.choice([0.05, 0.05, 0.5, 1, 1], (count, 1)), random.choice([0, 0, 0, 0.3, 0.8], (count, 1))
     x, y = (np.sign(part) * abs(part) ** power * (1 + 0.13 * power) for part in (_CIRCLE.real, _CIRCLE.imag))
     aspect = np.exp(random.normal(0, stretch, (count, 1)).clip(-2 * stretch, 2 * stretch))
@@ -83,12 +82,12 @@ def _shapes(random: np.random.Generator, count: int, stretch: float, tilt: float
 
 
 def points(corners: np.ndarray) -> np.ndarray:
-    """As OpenCV takes them, in sixteenths of a pixel."""
-    return (16 * corners)[..., None].view(float).astype(np.int32)
+    """Return the corners as OpenCV takes them, in sixteenths of a pixel."""
+    return ((1 << SUBPIXEL_BITS) * corners)[..., None].view(float).astype(np.int32)
 
 
 def _clouds(random: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
-    """Noise with equal power in each octave."""
+    """Draw noise with equal power in each octave."""
     cloud = np.zeros((1, 1), np.float32)
     for cell in (48, 24, 12, 6, 3):
         size = (max(shape[0] // cell, 1), shape[1] // cell)

@@ -28,7 +28,7 @@ _COUNT_SHARES = (0.12, 0.35, 0.33, 0.2)  # of stretches with no everyday sound i
 
 
 def whistle(random: Random, band: int) -> np.ndarray:
-    """As a machine would make it or, more often, as a person would: sliding in, drifting, trembling and breathy."""
+    """Make a whistle as a machine would or, more often, as a person: sliding in, drifting, trembling and breathy."""
     low_hz, high_hz = WHISTLE_BANDS_HZ[band]
     samples = round(RATE * max(random.uniform(0.2, 1), SHORTEST_WHISTLE_S))
     pitch_hz = random.uniform(0.97 * low_hz, 1.03 * high_hz)
@@ -45,18 +45,18 @@ def whistle(random: Random, band: int) -> np.ndarray:
 
 
 def ambience(random: Random, room: np.ndarray) -> np.ndarray:
-    """A stretch of unit power, from hiss and everyday sounds, as heard in that room."""
+    """Make a stretch of unit power, from hiss and everyday sounds, as heard in that room."""
     kinds = _draw(random, EVERYDAY, random.choice(len(_COUNT_SHARES), p=_COUNT_SHARES))
     return _mixed(random, kinds, gain(random.uniform(-50, -4)), room)
 
 
 def near_miss(random: Random, room: np.ndarray) -> np.ndarray:
-    """The same, from one sound that is almost a whistle."""
+    """Make such a stretch from one sound that is almost a whistle."""
     return _mixed(random, _draw(random, NEAR_MISSES, 1), gain(random.uniform(-60, -22)), room)
 
 
 def room(random: Random) -> np.ndarray:
-    """The frequency response of a room's echoes and of a microphone in it."""
+    """Draw the frequency response of a room's echoes and of a microphone in it."""
     samples = round(RATE * random.uniform(0.05, 0.7))
     echoes = noise(random, samples) * np.exp(-6.9 * progress(samples))
     echoes *= random.choice([0, 0.3, 0.6, 0.9]) / np.linalg.norm(echoes)
@@ -68,7 +68,7 @@ def room(random: Random) -> np.ndarray:
 
 
 def hum(random: Random, samples: int) -> np.ndarray:
-    """A motor, of unit power, that repeats after so many samples."""
+    """Make a motor's hum, of unit power, that repeats after so many samples."""
     spectrum = np.zeros(samples // 2 + 1, complex)
     lines = spectrum[:: random.integers(6, 40)][1:]
     falloff = np.arange(1, len(lines) + 1) ** random.uniform(-1.8, -0.8)
@@ -97,5 +97,5 @@ def _mixed(random: Random, kinds: list[Kind], hiss: float, room: np.ndarray) -> 
 
 
 def _unit(spectrum: np.ndarray) -> np.ndarray:
-    """Scaled so that the stretch's power is 1."""
+    """Scale a spectrum so that the stretch's power is 1."""
     return spectrum * np.float32(STRETCH / np.sqrt(2 * np.vdot(spectrum, spectrum).real + 1e-20))

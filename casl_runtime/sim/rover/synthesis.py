@@ -13,7 +13,7 @@ Random = np.random.Generator
 
 
 def note(random: Random, pitch_hz: np.ndarray, partials: np.ndarray) -> np.ndarray:
-    """A wave that follows `pitch_hz`, with harmonics of these amplitudes. With two rows, they change as it goes."""
+    """Make a wave that follows `pitch_hz`, with harmonics of these amplitudes. With two rows, those change."""
     partials = np.atleast_2d(partials)[:, : int(RATE / 2 / pitch_hz.max())]
     count = partials.shape[1]
     spectra = np.zeros((len(partials), TABLE // 2 + 1), np.complex64)
@@ -24,24 +24,24 @@ def note(random: Random, pitch_hz: np.ndarray, partials: np.ndarray) -> np.ndarr
 
 
 def progress(samples: int) -> np.ndarray:
-    """A line from 0 to 1."""
+    """Return a line from 0 to 1."""
     return RAMP[:samples] / np.float32(samples)
 
 
 def wobble(random: Random, samples: int, most: float) -> np.ndarray:
-    """A sine of 4 to 8 Hz, as in a vibrato, of any size up to `most`."""
+    """Draw a sine of 4 to 8 Hz, as in a vibrato, of any size up to `most`."""
     return random.uniform(0, most) * np.sin(random.uniform(4, 8) * 2 * np.pi / RATE * RAMP[:samples])
 
 
 def curve(knots: np.ndarray, samples: int) -> np.ndarray:
-    """Straight lines through evenly spaced values."""
+    """Return straight lines through evenly spaced values."""
     span = -(-samples // (len(knots) - 1))
     heights = np.asarray(knots, np.float32)[:, None]
     return (heights[:-1] + (heights[1:] - heights[:-1]) * progress(span)).ravel()[:samples]
 
 
 def envelope(samples: int, edge_s: float) -> np.ndarray:
-    """It rises and falls in `edge_s`."""
+    """Return a loudness that rises and falls in `edge_s`."""
     return np.minimum(np.minimum(RAMP[:samples], samples - RAMP[:samples]) / np.float32(edge_s * RATE), 1)
 
 
@@ -62,5 +62,5 @@ def log_uniform(random: Random, low: float, high: float) -> float:
 
 
 def level(wave: np.ndarray) -> float:
-    """The root of the mean square, and never zero."""
+    """Return the root of the mean square, and never zero."""
     return float(np.sqrt(wave @ wave / len(wave))) + 1e-12

@@ -1,6 +1,6 @@
 """A recording, decoded once: what a policy on the robot would have perceived at each step, and the commands given.
 
-The steps come from the runtime's own fusion. They are kept in a file, and never all held in memory.
+The steps come from the runtime's own synchroniser. They are kept in a file, and never all held in memory.
 """
 
 from __future__ import annotations
@@ -17,20 +17,22 @@ from typing import NamedTuple
 import joblib
 import numpy as np
 
+from casl_runtime.actuators.wheels import TWIST_FIELDS, Wheels
 from casl_runtime.bags.bag import Bag, files_of
-from casl_runtime.contract import DiscreteActions, Interface, VectorSensor
 from casl_runtime.errors import CaslError
-from casl_runtime.files import replacing
-from casl_runtime.fusion import Fusion
-from casl_runtime.messages import layouts
-from casl_runtime.readings import Reading
-from casl_runtime.replay import Recording
-from casl_runtime.sources.bagged import BareSoundError, UnchosenError
+from casl_runtime.policy.actions import DiscreteActions
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.readings import Reading
+from casl_runtime.sensors.vector import VectorSensor
+from casl_runtime.sources.bag import FormatHintError, UnchosenError
+from casl_runtime.sources.recording import Recording
+from casl_runtime.sync.synchroniser import Synchroniser
+from casl_runtime.util.files import replacing
 from casl_training.imitation.labels import Commands
-from casl_training.imitation.robot import Microphone, Robot
+from casl_training.imitation.robot_description import Robot
 
 CACHE_VERSION = 2  # raise it when the same recording would give other files
-COMMAND = VectorSensor(name="casl_command", fields=("linear.x", "linear.y", "angular.z"))
+COMMAND = VectorSensor(name="casl_command", fields=TWIST_FIELDS)
 PARALLEL_BYTES = 200 << 20  # with less to read, more processes would take longer to start than they save
 
 
@@ -59,19 +61,21 @@ def decode(recordings: Sequence[Path], robot: Robot, cache: Path) -> list[Decode
             raise CaslError(f"there is no recording at {recording}")
         parts = [(str(part.resolve()), part.stat()) for part in sorted(files_of(recording)) or [recording]]
         identity = json.dumps([recipe, [(name, facts.st_size, facts.st_mtime_ns) for name, facts in parts]])
-        if (file := cache / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.steps") in found:
+        file = cache / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.steps"
+        if file in found:
             raise CaslError(f"{recording} is named twice, and could be both learned from and held out; name it once")
         found[file] = _read(recording, file, step_bytes)
         if not found[file]:
             due.append(joblib.delayed(_write)(recording, robot, file))
             size += sum(facts.st_size for _, facts in parts)
     cache.mkdir(parents=True, exist_ok=True)
-    written = iter(joblib.Parallel(-1 if size > PARALLEL_BYTES and len(due) > 1 else 1)(due))
+    on_every_core = size > PARALLEL_BYTES and len(due) > 1
+    written = iter(joblib.Parallel(-1 if on_every_core else 1)(due))
     return [decoded or next(written) for decoded in found.values()]
 
 
 def _read(recording: Path, file: Path, step_bytes: int) -> Decoded | None:
-    """None unless both of its files are there and whole."""
+    """Return it from the cache, or None unless both of its files are there and whole."""
     try:
         with np.load(file.with_suffix(".commands")) as kept:
             commands, notes = Commands(kept["command_ns"], kept["twists"]), json.loads(kept["notes"].item())
@@ -82,9 +86,10 @@ def _read(recording: Path, file: Path, step_bytes: int) -> Decoded | None:
 
 
 def _write(path: Path, robot: Robot, file: Path) -> Decoded:
-    recording, step = Recording(path), np.zeros((), step_layout(robot))
+    recording = Recording(path)
+    step = np.zeros((), step_layout(robot))
     # Live, as the node's is: a step takes the sound that has come by then, and does not wait for more.
-    fusion = Fusion(_interface(robot), True, [COMMAND.name], robot.sensors, lambda *_: None)
+    synchroniser = Synchroniser(_interface(robot), live=True, muted=[COMMAND.name], settings=robot.sensors)
     step_ns: list[int] = []
     restarts, command_ns, twists = [], [], []
     faults: dict[str, list[int]] = {}
@@ -93,22 +98,21 @@ def _write(path: Path, robot: Robot, file: Path) -> Decoded:
             if reading.sensor == COMMAND.name:
                 command_ns.append(reading.received_ns)
                 twists.append(_twist(reading))
-            fusion.add(reading)
-            for moment in fusion.due(reading.received_ns):
+            synchroniser.add(reading)
+            for moment in synchroniser.due(reading.received_ns):
                 if moment.faults:
                     faults.setdefault(moment.faults[0], []).append(len(step_ns))
-                step_ns.append(reading.received_ns if fusion.pacing_camera else moment.time_ns)
+                step_ns.append(reading.received_ns if synchroniser.is_paced_by_sensor else moment.time_ns)
                 restarts.append(moment.restart)
                 for name in robot.sensors:
                     step[name] = moment.inputs.get(name, 0)
                 steps.write(step.tobytes())
-        for name, health in fusion.health.items():
-            if health.dropped and not health.used:
-                raise CaslError(f"{path}: no reading of {name} could be used: {health.problem}")
+        if problem := synchroniser.unusable():
+            raise CaslError(f"{path}: {problem}")
         if not twists or len(step_ns) == sum(map(len, faults.values())):
             cause = next(iter([*faults, *recording.losses]), "it is shorter than one step")
             raise CaslError(f"{path} has no step to learn from: {cause}")
-    losses = [*recording.losses, *fusion.dropped()]
+    losses = [*recording.losses, *synchroniser.losses()]
     order = np.argsort(command_ns, kind="stable")
     commands = Commands(np.array(command_ns)[order], np.array(twists)[order])
     decoded = Decoded(path, file, np.array(step_ns), np.array(restarts), faults, commands, losses)
@@ -139,20 +143,19 @@ def _twist(reading: Reading) -> np.ndarray:
 def _readings(recording: Recording, robot: Robot) -> Iterator[Reading]:
     topics = {name: source.topic for name, source in robot.sensors.items() if source.topic}
     topics[COMMAND.name] = _command_topic(recording, robot.commands.topic)
-    microphones = {name: each for name, each in robot.sensors.items() if isinstance(each, Microphone)}
-    formats = {name: (each.recorded_rate_hz, each.recorded_channels) for name, each in microphones.items()}
+    formats = {name: section.format_hint for name, section in robot.sensors.items()}
     try:
         yield from recording.readings(_interface(robot), (), topics, formats)
     except UnchosenError as error:
         raise CaslError(f"{error.problem}; set sensors.{error.sensor}.topic, or remove that sensor") from error
-    except BareSoundError as error:
+    except FormatHintError as error:
         fix = f"set sensors.{error.sensor}.recorded_rate_hz and .recorded_channels"
         raise CaslError(f"{recording.path}: {error.problem}; {fix}") from error
 
 
 def _command_topic(recording: Recording, named: str) -> str:
     topics = recording.source.topics.values() if isinstance(recording.source, Bag) else ()
-    found = [each.name for each in topics if each.messages and each.type in (layouts.TWIST, layouts.TWIST_STAMPED)]
+    found = [each.name for each in topics if each.messages and each.type in Wheels.message_types.values()]
     if not found:
         raise CaslError(
             f"{recording.path} has no commands (no Twist or TwistStamped message), so it cannot show what to do;"

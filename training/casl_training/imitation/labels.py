@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from casl_runtime.contract import SECOND
+from casl_runtime.util.times import MS, SECOND
 
 USUAL_TIMEOUT_S = 0.5  # for so long, any base keeps to a command. Then some stop, and others carry on
 BEFORE_FIRST = "before the first command"
@@ -18,32 +18,33 @@ FLICKER = "among commands that flicker between zero and moving"
 ABSURD = "under a command far faster than all others"
 # In m/s or rad/s: a speed that any robot might have, and one that none has.
 ORDINARY_SPEED, IMPOSSIBLE_SPEED = 3.0, 100.0
+GLITCH_TIMES = 5  # the 99th percentile
 # A person's stop or start can be this brief, or the two together, but not time after time.
-BLIP_NS, BLIP_PAIR_NS = 60 * SECOND // 1000, 210 * SECOND // 1000
+BLIP_NS, BLIP_PAIR_NS = 60 * MS, 210 * MS
 FLICKER_RUNS, FLICKER_BLIPS = 12, 5  # of so many runs of zeros or of motion in a row, so many are blips
-FLICKER_NS = 7 * SECOND // 2  # and all lie within this time, unless it is the motion that comes in blips
-STEADY_RUN_NS = 5 * SECOND // 4  # a longer run beside a flicker is no part of it
+FLICKER_NS = 3500 * MS  # and all lie within this time, unless it is the motion that comes in blips
+STEADY_RUN_NS = 1250 * MS  # a longer run beside a flicker is no part of it
 
 
 class Commands(NamedTuple):
-    """All those on a topic, in order."""
+    """All the commands on a topic, in order."""
 
     times_ns: np.ndarray  # when each was logged
     twists: np.ndarray  # [command, axis]
 
 
 def speed_bounds(recorded: Sequence[Commands]) -> np.ndarray:
-    """On each axis, the speed past which a command is a glitch. One would stretch the range of all actions."""
+    """Return, for each axis, the speed past which a command is a glitch, which would stretch all actions' range."""
     speeds = abs(np.concatenate([commands.twists for commands in recorded]))
     speeds = speeds[(speeds < IMPOSSIBLE_SPEED).all(axis=1)]
     usual = np.percentile(speeds, 99, axis=0, method="lower") if len(speeds) else np.zeros(3)
-    return np.clip(5 * usual, ORDINARY_SPEED, IMPOSSIBLE_SPEED)
+    return np.clip(GLITCH_TIMES * usual, ORDINARY_SPEED, IMPOSSIBLE_SPEED)
 
 
 def in_force(
     commands: Commands, times_ns: np.ndarray, timeout_s: float | None, bounds: np.ndarray
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The twist at each of those times, and for each reason why one is unknown, a mask of the times that it holds for.
+    """Return the twist at each of those times, and a mask of the times for each reason why one is unknown.
 
     `timeout_s` is the base's own, 0 if it has none, or None if nobody has said.
     """
@@ -68,7 +69,7 @@ def in_force(
 
 
 def _flickering(commands: Commands) -> np.ndarray:
-    """Which commands lie where zeros and motion take turns faster than a person could make them."""
+    """Mark the commands that lie where zeros and motion take turns faster than a person could make them."""
     is_moving = np.count_nonzero(commands.twists, axis=1) > 0
     is_change = np.append(False, is_moving[1:] != is_moving[:-1])
     lengths_ns = np.diff(commands.times_ns[is_change])  # of each run but the first and the last

@@ -1,7 +1,7 @@
 """The Neural Map (Parisotto and Salakhutdinov, 2018): a grid of cells, written where the robot is and read everywhere.
 
-`NeuralMap.think` holds the equations. It reaches the cells through a `Sheet` when it takes one step, and through a
-`Journal` when it learns from many.
+`NeuralMap.read_and_write` holds the equations. It reaches the cells through `DenseCells` when it takes one step, and
+through `SparseCells` when it learns from many.
 """
 
 from __future__ import annotations
@@ -24,10 +24,10 @@ class NeuralMap(Memory):
 
     def __init__(self, inputs: int, settings: NetworkSettings) -> None:
         super().__init__(inputs, settings)
-        self.form = form = settings.map
-        size, channels = form.size, form.channels
-        self.keys = slice(channels // 2 if form.keyed else channels)
-        self.values = slice(channels // 2 if form.keyed else 0, None)
+        self.layout = layout = settings.map
+        size, channels = layout.size, layout.channels
+        self.keys = slice(channels // 2 if layout.keyed else channels)
+        self.values = slice(channels // 2 if layout.keyed else 0, None)
         found = len(range(channels)[self.values])
         self.shapes |= {"map": (size * size, channels)}  # row by row
 
@@ -40,22 +40,22 @@ class NeuralMap(Memory):
             dense(FILTERS * (size - 6) ** 2, SUMMARY, 2), nn.ReLU(True), dense(SUMMARY, channels)
         )
 
-        self.controller = Lstm(inputs + channels + found, settings) if form.controller else None
+        self.controller = Lstm(inputs + channels + found, settings) if layout.controller else None
         if self.controller:
             self.shapes |= {"controller": (self.width,), "cell": (self.width,), "context": (found,)}
         self.query = dense(self.width if self.controller else inputs + channels, self.keys.stop)
 
         known = inputs + channels + found
-        if form.write == "gru":
+        if layout.write == "gru":
             self.gates, self.proposal = dense(known + channels, 2 * channels), dense(known, channels)
             self.kept = dense(channels, channels, bias=False)
         else:
             layers = dense(known + channels, self.width), nn.ReLU(), dense(self.width, channels), nn.Tanh()
             self.writer = nn.Sequential(*layers)
-        reads = self.width * form.controller + 2 * channels + found
+        reads = self.width * layout.controller + 2 * channels + found
         self.output = nn.Sequential(dense(reads, self.width, 1.5), nn.ReLU(), dense(self.width, self.width), nn.Tanh())
 
-    def think(self, fused: Tensor, cells: Sheet | Journal, state: State) -> State:
+    def read_and_write(self, fused: Tensor, cells: DenseCells | SparseCells, state: State) -> State:
         """s is `fused`, r `whole`, c `context`, m `here` and w `written`. Both reads come before the write."""
         whole = self.summary(cells.features().flatten(1))
         asked, carried = torch.cat([fused, whole], dim=1), {}
@@ -66,7 +66,7 @@ class NeuralMap(Memory):
             thoughts = [asking]
         context, here = cells.look_up(self.query(asking)[:, None]), cells.here()
         known = torch.cat([asked, context], dim=1)
-        if self.form.write == "gru":
+        if self.layout.write == "gru":
             reset, update = self.gates(torch.cat([known, here], dim=1)).sigmoid().chunk(2, dim=1)
             written = torch.lerp(here, (self.proposal(known) + self.kept(reset * here)).tanh(), update)
         else:
@@ -77,55 +77,55 @@ class NeuralMap(Memory):
         return {"hidden": self.output(torch.cat([*thoughts, whole, context, written], dim=1))} | carried
 
     def forward(self, fused: Tensor, state: State, place: Tensor | None = None) -> State:
-        sheet = Sheet(self, state["map"], place)
-        return self.think(fused, sheet, state) | {"map": sheet.cells}
+        cells = DenseCells(self, state["map"], place)
+        return self.read_and_write(fused, cells, state) | {"map": cells.cells}
 
     def unroll(self, feed: Feed, state: State, resets: Tensor, places: Tensor | None) -> Tensor:
-        if self.form.egocentric:  # every cell moves, and some fall off the edge
+        if self.layout.egocentric:  # every cell moves, and some fall off the edge
             return super().unroll(feed, state, resets, places)
         assert places is not None
-        journal, hiddens = Journal(self, state["map"], resets, self.cell_at(places)), []
+        cells, hiddens = SparseCells(self, state["map"], resets, self.cell_at(places)), []
         state = {name: tensor for name, tensor in state.items() if name != "map"}
         for t, reset in enumerate(resets):
             state = cleared(state, reset)
-            state = self.think(feed(t, state["hidden"]), journal, state)
+            state = self.read_and_write(feed(t, state["hidden"]), cells, state)
             hiddens.append(state["hidden"])
         return torch.stack(hiddens)
 
     def explain(self, fused: Tensor, without: Tensor, state: State, place: Tensor | None = None) -> dict[str, Tensor]:
-        sheet, size = Sheet(self, state["map"], place), self.form.size
-        self.think(fused, sheet, state)
+        cells, size = DenseCells(self, state["map"], place), self.layout.size
+        self.read_and_write(fused, cells, state)
         # Alike cells get alike colours, and an empty one is black.
-        mixed = sheet.cells @ torch.cos(
-            torch.outer(torch.arange(self.form.channels) + 0.5, torch.tensor([1.0, 2, 2.7]))
+        mixed = cells.cells @ torch.cos(
+            torch.outer(torch.arange(self.layout.channels) + 0.5, torch.tensor([1.0, 2, 2.7]))
         )
-        colours = (mixed * 6 / self.form.channels**0.5).sigmoid() * (sheet.cells != 0).any(dim=2, keepdim=True)
+        colours = (mixed * 6 / self.layout.channels**0.5).sigmoid() * (cells.cells != 0).any(dim=2, keepdim=True)
         return {
             "map_colours": colours.unflatten(1, (size, size)),
-            "map_read": sheet.weights.reshape(-1, size, size),
-            "map_written": sheet.cell.clone(),
+            "map_read": cells.weights.reshape(-1, size, size),
+            "map_written": cells.cell.clone(),
         }
 
     def cell_at(self, place: Tensor) -> Tensor:
-        """Off the map, it is the nearest cell on the edge."""
-        row, column = place[..., :2].clamp(0, self.form.size - 1).unbind(dim=-1)
-        return row * self.form.size + column
+        """Return the place's cell. Off the map, it is the nearest cell on the edge."""
+        row, column = place[..., :2].clamp(0, self.layout.size - 1).unbind(dim=-1)
+        return row * self.layout.size + column
 
     def filtered(self, cells: Tensor) -> list[Tensor]:
         """The output of each of the global read's convolutions, before its ReLU: [batch, place, filter]."""
-        outputs = [self.first(cells.unflatten(1, (self.form.size, self.form.size)).permute(0, 3, 1, 2))]
+        outputs = [self.first(cells.unflatten(1, (self.layout.size, self.layout.size)).permute(0, 3, 1, 2))]
         for layer in self.later:
             outputs.append(layer(outputs[-1].relu()))
         return [each.permute(0, 2, 3, 1).flatten(1, 2) for each in outputs]
 
 
-class Sheet:
+class DenseCells:
     """The cells as they stand, for one step: [batch, cell, channel]."""
 
     def __init__(self, memory: NeuralMap, cells: Tensor, place: Tensor | None) -> None:
         assert place is not None
-        size, self._memory, self.cell = memory.form.size, memory, memory.cell_at(place)
-        if memory.form.egocentric:  # M'[a, b] = M[a + u, b + v], with zeros coming in
+        size, self._memory, self.cell = memory.layout.size, memory, memory.cell_at(place)
+        if memory.layout.egocentric:  # M'[a, b] = M[a + u, b + v], with zeros coming in
             rows, columns = (torch.arange(size, device=place.device) + place[:, 2:, None]).unbind(dim=1)
             sources = torch.stack(torch.broadcast_tensors(rows[:, :, None], columns[:, None]), dim=3).flatten(1, 2)
             is_inside = ((sources >= 0) & (sources < size)).all(dim=2, keepdim=True)
@@ -147,7 +147,7 @@ class Sheet:
         self.cells = self.cells.scatter(1, self.cell[:, None, None].expand_as(written[:, None]), written[:, None])
 
 
-class Journal:
+class SparseCells:
     """The cells over many steps, as the map that they began with and a list of what has been written since.
 
     The robot's path is known beforehand, and with it which entries are alive at each step. So no step copies the map,
@@ -155,7 +155,9 @@ class Journal:
     """
 
     def __init__(self, memory: NeuralMap, first: Tensor, resets: Tensor, path: Tensor) -> None:
-        (steps, batch), (_, count, channels), size = path.shape, first.shape, memory.form.size
+        steps, batch = path.shape
+        _, count, channels = first.shape
+        size = memory.layout.size
         self._memory, self._first, self._t = memory, first, 0
         self._entries = first.new_zeros(batch, 1, channels)
 
@@ -176,15 +178,15 @@ class Journal:
         weights = [layer.get_parameter("weight") for layer in (memory.first, *memory.later)]
         layers = zip(weights, memory.filtered(first), memory.filtered(torch.zeros_like(first[:1])), strict=True)
         self._goes_on = (~resets).to(first)
-        self._ripples = [
-            Ripple(weight, 1 + 2 * depth, outputs, empty[0, 0], (path // size, path % size))
+        self._convolutions = [
+            IncrementalConvolution(weight, 1 + 2 * depth, outputs, empty[0, 0], (path // size, path % size))
             for depth, (weight, outputs, empty) in enumerate(layers)
         ]
 
     def features(self) -> Tensor:
-        for ripple in self._ripples:
-            ripple.keep(self._goes_on[self._t])
-        return self._ripples[-1].rectified()
+        for convolution in self._convolutions:
+            convolution.keep(self._goes_on[self._t])
+        return self._convolutions[-1].rectified()
 
     def look_up(self, query: Tensor) -> Tensor:
         keys, values, sizes = self._memory.keys, self._memory.values, [self._first.shape[1], self._t + 1]
@@ -197,14 +199,14 @@ class Journal:
 
     def write(self, written: Tensor, here: Tensor) -> None:
         changes = written - here
-        for ripple in self._ripples[:-1]:
-            changes = ripple.pass_on(changes, self._t)
-        self._ripples[-1].take(changes, self._t)
+        for convolution in self._convolutions[:-1]:
+            changes = convolution.pass_on(changes, self._t)
+        self._convolutions[-1].take(changes, self._t)
         self._entries = torch.cat([self._entries, written[:, None]], dim=1)
         self._t += 1
 
 
-class Ripple:
+class IncrementalConvolution:
     """One convolution's outputs, kept up to date. A write changes a square of its inputs, and a wider one of these.
 
     Changes beyond the edge are put in one spare place. They pass on only to places beyond the next layer's edge.
@@ -230,13 +232,13 @@ class Ripple:
         return (self._offsets.flatten(1)[:, :-FILTERS] + self._empty).relu_()
 
     def take(self, inputs: Tensor, t: int) -> Tensor:
-        """The changes of the inputs -> those of the outputs."""
+        """Take the changes of the inputs, and return those of the outputs."""
         changes, rows = inputs @ self._spread, self._offsets.flatten(0, 1)
         self._offsets = rows.index_add(0, self._reached[t], changes.view(-1, FILTERS)).view_as(self._offsets)
         return changes
 
     def pass_on(self, inputs: Tensor, t: int) -> Tensor:
-        """The same, after the ReLU."""
+        """Take them likewise, and return the changes after the ReLU."""
         changes = self.take(inputs, t)
         after = self._offsets.flatten(0, 1).index_select(0, self._reached[t]).view_as(changes)
         after = after + self._empty[:FILTERS].repeat(changes.shape[1] // FILTERS)
@@ -244,7 +246,7 @@ class Ripple:
 
 
 def _taken(cells: Tensor, index: Tensor) -> Tensor:
-    """[batch, cell, channel] and [batch, count] -> [batch, count, channel]"""
+    """Pick [batch, count] of the [batch, cell, channel] cells."""
     return cells.gather(1, index[..., None].expand(-1, -1, cells.shape[2]))
 
 

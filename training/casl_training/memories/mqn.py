@@ -8,6 +8,8 @@ from torch import Tensor
 from casl_training.memory import Memory, State, dense
 from casl_training.settings import NetworkSettings
 
+EMPTY_PENALTY = 1e4  # off the score of a slot that has not been filled
+
 
 class Mqn(Memory):
     def __init__(self, inputs: int, settings: NetworkSettings) -> None:
@@ -20,10 +22,10 @@ class Mqn(Memory):
         encodings, filled, context = state["encodings"], state["filled"], self.context(fused)
         # Keys and values are linear in the encodings, so one query and one sum are projected, and not every slot.
         scores = ((context @ self.key.weight)[:, None] @ encodings.mT)[:, 0]
-        weights = (scores + 1e4 * (filled - 1)).softmax(dim=1)
-        linear, rectified = (self.output(context) + self.value((weights[:, None] @ encodings)[:, 0])).tensor_split(
-            2, dim=1
-        )
+        weights = (scores + EMPTY_PENALTY * (filled - 1)).softmax(dim=1)
+        from_context = self.output(context)
+        recalled = self.value((weights[:, None] @ encodings)[:, 0])
+        linear, rectified = (from_context + recalled).tensor_split(2, dim=1)
         return {
             "hidden": torch.cat([linear, rectified.relu()], dim=1),
             "encodings": torch.cat([fused[:, None], encodings[:, :-1]], dim=1),

@@ -1,0 +1,1 @@
+"""From decisions to commands: arming, limits and stops, and how they are going."""

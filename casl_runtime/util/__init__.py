@@ -1,0 +1,1 @@
+"""Time, files, processes, YAML and Ray: the plumbing that knows nothing of robots."""

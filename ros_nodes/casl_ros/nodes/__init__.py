@@ -1,0 +1,1 @@
+"""The programs that `ros2 run casl node NAME` starts. Each module has a `main`."""

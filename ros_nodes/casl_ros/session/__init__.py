@@ -1,0 +1,1 @@
+"""All that a configured agent node holds, one job to a module."""

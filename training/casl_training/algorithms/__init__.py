@@ -1,0 +1,1 @@
+"""How a network learns from a rollout."""

@@ -1,0 +1,1 @@
+"""Many runs over seeds: sweeps, and the experiments of the papers."""

@@ -1,1 +1,0 @@
-"""The experiments of the CASL paper, each rerun by one command: casl-train paper NAME."""

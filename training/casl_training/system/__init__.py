@@ -1,0 +1,1 @@
+"""What a run needs of its machines: cores, CUDA graphs, a cluster and logs."""
