@@ -61,7 +61,10 @@ class Agent:
         start_ns: int | None = None,
         between_ns: tuple[float, float] = ALWAYS,
     ) -> None:
-        self.policy, self.greedy, self.seed, self.muted = policy, greedy, seed, tuple(muted)
+        self.policy = policy
+        self.greedy = greedy
+        self.seed = seed
+        self.muted = tuple(muted)
         settings = as_trained(policy.contract, sensors or {}, SensorSettings)
         self._synchroniser = Synchroniser(
             policy.contract,

@@ -35,7 +35,7 @@ def is_bag(path: Path) -> bool:
 
 
 def files_of(path: Path) -> list[Path]:
-    """Those in a bag's folder that belong to it, given the folder or its metadata.yaml."""
+    """Return the files in a bag's folder that belong to it, given the folder or its metadata.yaml."""
     folder = path.parent if path.name == "metadata.yaml" else path
     return [*folder.glob("metadata.yaml"), *(file for file in folder.glob("*") if PART.match(file.name))]
 
@@ -59,7 +59,7 @@ class Bag:
         self.duration_ns = max((part.end_ns for part in self._parts), default=0) - self.start_ns
 
     def messages(self, topics: Collection[str], from_ns: int = 0) -> Iterator[Message]:
-        """In order of time. A file is only opened once its time has come."""
+        """Yield those topics' messages in order of time. A file is only opened once its time has come."""
         parts = [part for part in self._parts if part.end_ns >= from_ns]
         while parts:
             together = [parts.pop(0)]
@@ -72,7 +72,7 @@ class Bag:
                     yield message._replace(read=partial(_unpacked, message.read)) if is_cdr else message
 
     def first(self, topic: str) -> Buffer | None:
-        """The topic's first message that can be read."""
+        """Return the topic's first message that can be read."""
         if topic not in self._firsts:
             self._firsts[topic] = None
             for message in self.messages([topic]):
@@ -99,7 +99,7 @@ class Bag:
         return sorted(names.values(), key=lambda file: (len(file.name), file.name))
 
     def _listed(self) -> list[str]:
-        """The files that metadata.yaml names. All else in it is read from the files, which cannot be out of date."""
+        """Return the files that metadata.yaml names. All else is read from those, which cannot be out of date."""
         try:
             metadata = yaml.load((self.path / "metadata.yaml").read_bytes(), yaml.CBaseLoader)
             listed = metadata["rosbag2_bagfile_information"]["relative_file_paths"]
@@ -127,7 +127,8 @@ class Bag:
         return None
 
     def _unpack(self, file: Path) -> Path:
-        copy, limit = self._scratch_file(file), max(MAX_MESSAGE_BYTES, MAX_EXPANSION * file.stat().st_size)
+        copy = self._scratch_file(file)
+        limit = max(MAX_MESSAGE_BYTES, MAX_EXPANSION * file.stat().st_size)
         stream = zstandard.ZstdDecompressor().decompressobj()
         with file.open("rb") as packed, copy.open("wb") as unpacked:
             try:

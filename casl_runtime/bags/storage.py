@@ -58,7 +58,7 @@ class Storage(ABC):
 
     @abstractmethod
     def messages(self, topics: Collection[str], from_ns: int) -> Iterator[Message]:
-        """Of those topics, in order of time. It may begin earlier than asked."""
+        """Yield those topics' messages, in order of time. It may begin earlier than asked."""
 
     def _lose(self, what: str) -> None:
         if len(self._losses) < 50 and (loss := f"{self._label}: {what}") not in self._losses:
@@ -67,7 +67,8 @@ class Storage(ABC):
     def _count(self, channel: int, start_ns: int, end_ns: int, messages: int = 1) -> None:
         if messages and channel in self.topics:
             self.topics[channel].messages += messages
-            self.start_ns, self.end_ns = min(self.start_ns, start_ns), max(self.end_ns, end_ns)
+            self.start_ns = min(self.start_ns, start_ns)
+            self.end_ns = max(self.end_ns, end_ns)
 
 
 class Chunk(NamedTuple):
@@ -97,7 +98,7 @@ class ChunkedStorage(Storage):
 
     @abstractmethod
     def _records(self, content: memoryview) -> Iterator[tuple[int, int, memoryview]]:
-        """The time, channel and bytes of each message in a chunk. Topics that it defines are noted."""
+        """Yield the time, channel and bytes of each message in a chunk. Topics that it defines are noted."""
 
     def messages(self, topics: Collection[str], from_ns: int) -> Iterator[Message]:
         self._map()
@@ -145,7 +146,7 @@ class ChunkedStorage(Storage):
                 self._lose(f"messages were lost from the chunk at byte {chunk.offset:,} ({error})")
 
     def _count_by_reading(self, chunks: Iterable[Chunk]) -> list[Chunk]:
-        """For a file with no index to trust. Returns the chunks that hold messages, with their true contents."""
+        """Count a file that has no index to trust. Returns the chunks that hold messages, with their contents."""
         found = []
         for chunk in chunks:
             times, channels = [], set()
@@ -159,7 +160,7 @@ class ChunkedStorage(Storage):
 
 
 def decompress(data: Buffer, compression: str, size: int = MAX_MESSAGE_BYTES) -> bytes:
-    """At most `size` bytes of it, or as many as come out before it is cut short."""
+    """Return at most `size` bytes of it, or as many as come out before it is cut short."""
     if size > MAX_MESSAGE_BYTES:
         raise DamageError(f"it claims {size:,} bytes, past the limit of {MAX_MESSAGE_BYTES >> 20} MiB")
     if compression == "zstd":

@@ -36,7 +36,8 @@ def main(arguments: DoctorArguments) -> dict[str, Any]:
     if not SHORTEST_S <= arguments.seconds <= LONGEST_S:
         raise CaslError(f"--seconds must be between {SHORTEST_S} and {LONGEST_S}")
     contract = PolicyFile.read(arguments.policy).contract
-    devices, topics = device_names(arguments, contract), pairs("--topic", arguments.topic)
+    devices = device_names(arguments, contract)
+    topics = pairs("--topic", arguments.topic)
     if devices and topics:
         raise CaslError("give either --topic, or --camera and --microphone")
     for name in (*topics, *arguments.mute):

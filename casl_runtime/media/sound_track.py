@@ -98,7 +98,9 @@ class SoundTrack:
         return window
 
     def _begin_run(self, start_ns: int, rate_hz: int) -> None:
-        self._run_ns, self._run_start, self._input_rate_hz = start_ns, self.end, rate_hz
+        self._run_ns = start_ns
+        self._run_start = self.end
+        self._input_rate_hz = rate_hz
         self._taken = self._shift_ns = 0
         self._lateness = LeastDelay(DRIFT_WINDOW_NS)
         self._resampler = None

@@ -55,7 +55,9 @@ class Policy:
 
     def __init__(self, name: str | os.PathLike[str], provider: Provider = "cpu", explains: bool = False) -> None:
         file = PolicyFile.read(name)
-        self.path, self.sha256, self.contract = file.path, file.sha256, file.contract
+        self.path = file.path
+        self.sha256 = file.sha256
+        self.contract = file.contract
         offered = {output.name for output in file.model.graph.output}
         self._explanations = [name for name in EXPLANATIONS if explains and name in offered]
         outputs = [*OUTPUTS, *(f"next.{tensor.name}" for tensor in self.contract.state), *self._explanations]

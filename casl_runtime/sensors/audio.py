@@ -290,7 +290,8 @@ class AudioCheckup(Checkup):
     def note_block(self, block: Sound, start_ns: int) -> None:
         samples = to_float(block.samples)
         if len(samples):
-            power, peak = float(samples.var()), float(np.abs(samples).max())
+            power = float(samples.var())
+            peak = float(np.abs(samples).max())
             self._blocks.append((start_ns, block.duration_ns, block.rate_hz, power, peak))
 
     def verdict(self, rate_hz: float, needed_hz: float, last_input: np.ndarray | None) -> tuple[str, list[Check]]:

@@ -125,7 +125,10 @@ class ImageSensor(SnapshotSensor):
     def augment(self, random: np.random.Generator, inputs: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Vary the exposure, white balance and black level, and shake the camera. Never mirror: left is not right."""
         count, height, width, channels = inputs.shape
-        exposure, balance, black, pitch = draws[:, :1], draws[:, 1 : 1 + channels], draws[:, 4:5], draws[:, 5:]
+        exposure = draws[:, :1]
+        balance = draws[:, 1 : 1 + channels]
+        black = draws[:, 4:5]
+        pitch = draws[:, 5:]
         gains = np.exp(EXPOSURE * exposure + WHITE_BALANCE * balance)
         offsets = np.repeat(BLACK_LEVEL * black[..., None], channels, axis=1)
         tints = np.concatenate([gains[:, None] * np.eye(channels), offsets], axis=2)

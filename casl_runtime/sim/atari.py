@@ -93,7 +93,9 @@ class Atari(Simulator):
         before, last = self._screens
         self._sound[:, :RESTING_SAMPLES] = self._sound[:, -RESTING_SAMPLES:]
         for row, (console, index) in enumerate(zip(self._consoles, actions.tolist(), strict=True)):
-            points, lives, action = 0, console.lives(), self._actions[index]
+            points = 0
+            lives = console.lives()
+            action = self._actions[index]
             # ALE's own frame skip would keep only the last frame's sound.
             for frame, sound in enumerate(self._frames_sound[row]):
                 if frame == FRAMES_PER_STEP - 1:

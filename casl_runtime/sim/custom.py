@@ -76,7 +76,8 @@ class Environments(Simulator):
         self.has_success = False
         self._readings = {sensor.name: np.stack([sensor.blank()] * worlds) for sensor in sensors}
         self._is_seeded = np.zeros(worlds, bool)
-        self._steps, self._max_steps = np.zeros(worlds, int), _time_limit(first)
+        self._steps = np.zeros(worlds, int)
+        self._max_steps = _time_limit(first)
         self.restart(np.arange(worlds))
 
     def reseed(self, random: np.random.Generator) -> None:

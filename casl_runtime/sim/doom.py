@@ -114,7 +114,9 @@ class _Game:
         engine.set_episode_start_time(2 * TICS)  # until then the player is frozen and deaf
 
     def begin(self, maze: Maze, name: str, colour: int) -> None:
-        self._maze, self._right, self._wrong = maze, maze.goals[colour], maze.goals[1 - colour]
+        self._maze = maze
+        self._right = maze.goals[colour]
+        self._wrong = maze.goals[1 - colour]
         rooms = (len(maze.is_open) // 2) ** 2
         self.steps_left = STEPS_PER_ROOM * rooms
         self._room = maze.start
@@ -154,7 +156,8 @@ class _Game:
     def _look(self) -> None:
         state: Any = self.engine.get_state()
         x, y, degrees = state.game_variables.tolist()
-        self._place, self._facing = complex(x, y), cmath.rect(1, math.radians(degrees))
+        self._place = complex(x, y)
+        self._facing = cmath.rect(1, math.radians(degrees))
         room = (2 * int(-y // ROOM) + 1, 2 * int(x // ROOM) + 1)
         if abs(room[0] - self._room[0]) + abs(room[1] - self._room[1]) == 2:
             self._way = (room[0] - self._room[0], room[1] - self._room[1])

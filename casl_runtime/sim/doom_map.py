@@ -14,7 +14,10 @@ ROOM, WALL, HEIGHT = 128, 16, 96  # map units: from one room's middle to the nex
 RATE_HZ = 11_025
 RED, GREEN = 0, 1  # the first goal is the red tower
 # By colour: the numbers of its tower, its torch and its hum, and the hum's pitch.
-TOWERS, TORCHES, AMBIENT, PITCHES_HZ = (20_000, 20_001), (20_002, 20_003), (14_001, 14_002), (441, 1323)
+TOWERS = (20_000, 20_001)
+TORCHES = (20_002, 20_003)
+AMBIENT = (14_001, 14_002)
+PITCHES_HZ = (441, 1323)
 # Their sprites, of which the torches are Freedoom's. The actors are our own, so that nothing blocks a door.
 SPRITES = dict(zip(TOWERS + TORCHES, ("RTWR", "GTWR", "SMRT", "SMGT"), strict=True))
 TORCH_AHEAD = 44

@@ -78,7 +78,9 @@ class GoalSearch(Simulator):
         self.heading[rows] = self.steps[rows] = 0
 
     def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
-        chosen, agent, heading = np.arange(self.worlds)[rows], self.agent[rows], self.heading[rows]
+        chosen = np.arange(self.worlds)[rows]
+        agent = self.agent[rows]
+        heading = self.heading[rows]
         cells = self.board.take((chosen * SIDE * SIDE + agent)[:, None, None] + SIGHT[heading], mode="clip")
         first_wall = (cells[..., 1] >= WALL).argmax(axis=1)
         cells[np.arange(DEPTH) > first_wall[:, None]] = FLOOR  # which cannot be seen

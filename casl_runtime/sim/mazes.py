@@ -75,8 +75,10 @@ def _carved(random: Random, rooms: int, batch: int) -> np.ndarray:
     cells = np.arange(side * side).reshape(side, side)
     numbers = np.arange(rooms * rooms, dtype=np.uint8).reshape(rooms, rooms)
     walls = np.append(cells[1::2, 2:-1:2], cells[2:-1:2, 1::2])
-    ones, others = np.append(numbers[:, :-1], numbers[:-1]), np.append(numbers[:, 1:], numbers[1:])
-    is_open, parts = np.zeros((batch, side * side), bool), np.tile(numbers.ravel(), (batch, 1))
+    ones = np.append(numbers[:, :-1], numbers[:-1])
+    others = np.append(numbers[:, 1:], numbers[1:])
+    is_open = np.zeros((batch, side * side), bool)
+    parts = np.tile(numbers.ravel(), (batch, 1))
     is_open[:, cells[1::2, 1::2]] = True
     for wall in np.argsort(random.random((len(walls), batch)), axis=0):
         one, other = parts[index, ones[wall]], parts[index, others[wall]]

@@ -39,7 +39,9 @@ class SensorClock:
             self._settled_ns = received_ns + self.SETTLE_NS
         else:
             self._follow(delay_ns, received_ns - self._last_received_ns, stamp_ns - self._last_stamp_ns)
-        self._last_stamp_ns, self._last_received_ns, self.delay_ns = stamp_ns, received_ns, delay_ns
+        self._last_stamp_ns = stamp_ns
+        self._last_received_ns = received_ns
+        self.delay_ns = delay_ns
         if self._mode != "auto":
             return (stamp_ns if self._mode == "header" else arrival_ns), rewound
         least_ns = self._least_delay_ns

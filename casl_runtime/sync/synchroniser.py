@@ -94,7 +94,9 @@ class Synchroniser:
             if reading.starts_episode:
                 self._restarts_ns.append(reading.received_ns)
             return
-        clock, health, buffer = self._clocks[name], self._health[name], self._buffers[name]
+        clock = self._clocks[name]
+        health = self._health[name]
+        buffer = self._buffers[name]
         if isinstance(reading.value, CaslError):
             health.drop(str(reading.value))
             return

@@ -84,7 +84,8 @@ def _items(node: yaml.SequenceNode) -> TypedList:
 def _leaves(node: yaml.MappingNode, keys: tuple[str, ...], path: Path) -> Iterator[Leaf]:
     seen = set()
     for key, value in node.value:
-        name, place = str(key.value), f"{path}, line {key.start_mark.line + 1}"
+        name = str(key.value)
+        place = f"{path}, line {key.start_mark.line + 1}"
         if name in seen:
             raise CaslError(f"{place}: {name} is set twice; keep one")
         seen.add(name)

@@ -80,7 +80,8 @@ def _matches(section: str, full_name: str) -> bool:
 
 def _is_meant_for_us(name: str, place: str) -> bool:
     """Say whether a parameter in a section for every node is casl's. One that is like a limit is an error."""
-    first, last = name.lower().split(".")[0], name.lower().split(".")[-1]
+    first = name.lower().split(".")[0]
+    last = name.lower().split(".")[-1]
     if difflib.get_close_matches(first, NodeSettings.model_fields, cutoff=NEAR_SPELLING) or last in LIMITS:
         return True
     if LIKE_A_LIMIT.match(first):
@@ -93,7 +94,8 @@ def _is_meant_for_us(name: str, place: str) -> bool:
 
 def _check_other(section: str, parameters: Section, full_name: str, is_named: bool) -> None:
     """Refuse a section that names no node like ours, and yet was probably written for this one."""
-    node, (name, (_, place)) = section.rpartition("/")[2], next(iter(parameters.items()))
+    node = section.rpartition("/")[2]
+    name, (_, place) = next(iter(parameters.items()))
     if node == NODE_NAME:
         is_mistaken = not is_named  # otherwise it is another robot's
     else:

@@ -81,7 +81,8 @@ class TopicInputs:
     def _discover(self, feed: SensorTopic) -> str:
         """Find the one topic that fits, within our own namespace, so that a robot never steers by another's camera."""
         kind, name = feed.sensor.kind, feed.sensor.name
-        inside, taken = self._node.get_namespace().rstrip("/") + "/", {other.topic for other in self._feeds}
+        inside = self._node.get_namespace().rstrip("/") + "/"
+        taken = {other.topic for other in self._feeds}
         # Those that are of its kind by their type alone, with no message to look at.
         accepted = {each for each in feed.sensor.message_types if feed.sensor.content(each, lambda: None) == kind}
         found = [

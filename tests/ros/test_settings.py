@@ -16,7 +16,7 @@ def load(tmp_path, content, namespace="/", **overrides):
 
 def test_the_example_fits_the_bundled_policy(tmp_path):
     loaded = load(tmp_path, EXAMPLE, max_angular_speed=0.7)
-    assert loaded.command_table(Policy("mining").contract)["right"] == (0, 0, -0.5)
+    assert loaded.actuator(Policy("mining").contract).commands["right"] == (0, 0, -0.5)
     assert (loaded.max_linear_speed, loaded.max_angular_speed) == (0.3, 0.7)
 
 

@@ -187,7 +187,8 @@ def _plan(command: Learn, defaults: Settings) -> tuple[Progress, Path, Checkpoin
         raise CaslError(f"{folder} already holds a run; add --resume to carry it on, or choose another --out")
     if init := Checkpoint.read(command.init) if command.init else None:
         inherited = defaults.model_copy(update={"network": init.progress.settings.network})
-        settings, typed = _typed_over(command, inherited), f"{init.progress.command} && {typed}"
+        settings = _typed_over(command, inherited)
+        typed = f"{init.progress.command} && {typed}"
     return Progress(settings=settings, command=typed), folder, None, init
 
 

@@ -30,7 +30,9 @@ class Evaluation:
 
     @torch.inference_mode()
     def __iter__(self) -> Iterator[tuple[np.ndarray, NetworkStep]]:
-        network, world, device = self._network, self._world, self._network.device
+        network = self._network
+        world = self._world
+        device = self._network.device
         random = torch.Generator()
         rows = np.arange(world.worlds)
         state = network.blank_state(world.worlds)

@@ -32,11 +32,13 @@ class Graph(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
-        self.sensors, self.state = list(network.interface.by_name), list(network.blank_state(1))
+        self.sensors = list(network.interface.by_name)
+        self.state = list(network.blank_state(1))
 
     def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
         *tensors, reset, noise, greedy, forced_option = inputs
-        network, state = self.network, dict(zip(self.state, tensors[len(self.sensors) :], strict=True))
+        network = self.network
+        state = dict(zip(self.state, tensors[len(self.sensors) :], strict=True))
         step = network(dict(zip(self.sensors, tensors, strict=False)), state, reset, noise, greedy, forced_option)
         choice = step.choice
         chances = pick(choice.probabilities, choice.action) if network.options.is_continuous else choice.probabilities

@@ -131,7 +131,7 @@ _OWN: Changes = {
 
 
 def _paper(task: str) -> Changes:
-    """The network of the authors' code, whose size depends on the task, and their learner."""
+    """Return the network of the authors' code, whose size depends on the task, and their learner."""
     size = {"memory_width": 32 if task.startswith("door") else 128, "fused_width": 256 * task.startswith(ATARI)}
     return {"network": {"encoder": "paper", "sound": "mfcc", "width": 0} | size} | PRESETS["a2oc"]
 
@@ -155,7 +155,8 @@ def defaults(task: str) -> Settings:
 
 def applied(settings: Settings, presets: str) -> Settings:
     """`presets` holds any number of names, with commas between."""
-    known, names = PRESETS | {"paper": _paper(settings.task)}, presets.lower().replace(",", " ").split()
+    known = PRESETS | {"paper": _paper(settings.task)}
+    names = presets.lower().replace(",", " ").split()
     # The paper's sizes go in first, so that an ablation of it is the same whichever way round it is typed.
     for name in sorted(names, key=lambda name: name != "paper"):
         if name not in known:

@@ -42,11 +42,14 @@ class Film:
     def add(self, moment: Moment, sound: np.ndarray) -> float:
         """Append the sound that led up to this moment, and then its picture. Returns the picture's time."""
         block = av.AudioFrame.from_ndarray(np.clip(sound, -1, 1)[None], format="flt", layout="mono")
-        block.sample_rate, block.pts, block.time_base = RATE_HZ, self._samples, Fraction(1, RATE_HZ)
+        block.sample_rate = RATE_HZ
+        block.pts = self._samples
+        block.time_base = Fraction(1, RATE_HZ)
         self._samples += len(sound)
         planes: Any = cv2.cvtColor(self._compose(moment), cv2.COLOR_RGB2YUV_I420)
         frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
-        frame.pts, frame.time_base = self._samples * 1000 // RATE_HZ, Fraction(1, 1000)
+        frame.pts = self._samples * 1000 // RATE_HZ
+        frame.time_base = Fraction(1, 1000)
         self._container.mux([*self._audio.encode(block), *self._video.encode(frame)])
         return frame.pts / 1000
 

@@ -42,7 +42,9 @@ class Report(Observer):
         self._last_ns: int | None = None
         self._tail = np.zeros(FRAME, np.float32)
         self._floats: defaultdict[str, bytearray] = defaultdict(bytearray)
-        self._spectrogram, self._maps, self._map_shape = bytearray(), bytearray(), (0, 0)
+        self._spectrogram = bytearray()
+        self._maps = bytearray()
+        self._map_shape = (0, 0)
         self._faults: dict[str, int] = {"": 0}
 
     @staticmethod

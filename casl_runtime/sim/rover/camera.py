@@ -72,7 +72,8 @@ class Cameras:
         self._is_new[row] = True
 
     def cut(self, random: np.random.Generator, row: int) -> None:
-        self._pan[row], self._pitch[row] = random.uniform(0, 2 * np.pi), random.uniform(-0.1, 0.1)
+        self._pan[row] = random.uniform(0, 2 * np.pi)
+        self._pitch[row] = random.uniform(-0.1, 0.1)
 
     def film(self, random: np.random.Generator, rows: np.ndarray, heading: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """Return their frames. `seen` is [row, thing]: each one's place, with ahead real and left imaginary."""

@@ -43,7 +43,8 @@ def _speech(random: Random) -> Events:
     """Syllables: a gliding pitch under moving formants, and a consonant."""
     start = int(random.integers(4000))
     while start < STRETCH:
-        pitch_hz, samples = log_uniform(random, 85, 480), int(random.integers(1200, 9000))
+        pitch_hz = log_uniform(random, 85, 480)
+        samples = int(random.integers(1200, 9000))
         harmonics_hz = pitch_hz * np.arange(1, 5000 // pitch_hz)
         formants_hz = random.uniform((300, 800, 2200), (1150, 2500, 3400)) * random.normal(1, 0.07, (2, 1, 3))
         resonance = 1 / (1 + ((harmonics_hz[:, None] - formants_hz) / random.uniform(50, 160)) ** 2)
@@ -61,7 +62,8 @@ def _cries(random: Random) -> Events:
     """Babies, animals, singers, horns and saws: long notes, in which one harmonic may stand far above the rest."""
     start = int(random.integers(6000))
     while start < STRETCH:
-        pitch_hz, samples = log_uniform(random, 280, random.choice([750, 2600])), int(log_uniform(random, 4000, 22_000))
+        pitch_hz = log_uniform(random, 280, random.choice([750, 2600]))
+        samples = int(log_uniform(random, 4000, 22_000))
         partials = _peaked(random, pitch_hz)
         contour = curve(random.normal(1, random.uniform(0, 0.07), 5), samples) + wobble(random, samples, 0.02)
         if random.random() < 0.3:  # hoarse
@@ -104,7 +106,8 @@ def _chords(random: Random) -> Events:
     """Flutes or strings in harmony, at any pitch. No one of them is louder than the others together."""
     start = 0
     while start < STRETCH:
-        samples, top_hz = int(random.integers(4000, 18_000)), log_uniform(random, 700, 3200)
+        samples = int(random.integers(4000, 18_000))
+        top_hz = log_uniform(random, 700, 3200)
         partials = np.arange(1, 7) ** random.uniform(-5, -1)
         shape = envelope(samples, random.uniform(0.01, 0.1))
         for semitones in (0, *random.choice(np.arange(3, 25), 2, replace=False)):
@@ -115,7 +118,8 @@ def _chords(random: Random) -> Events:
 
 def _struck(random: Random) -> Events:
     """Bells, glasses, pianos and mallets. They can be as pure as a whistle, but start at once and die away."""
-    start, longest_rest = int(random.integers(4000)), random.choice([4000, 9000, 20_000])
+    start = int(random.integers(4000))
+    longest_rest = random.choice([4000, 9000, 20_000])
     while start < STRETCH:
         samples, pitch_hz = 12_000, log_uniform(random, 600, 3600)
         wave = np.sin(np.float32(2 * np.pi * pitch_hz / RATE) * RAMP[:samples])
@@ -129,7 +133,8 @@ def _struck(random: Random) -> Events:
 
 def _tunes(random: Random) -> Events:
     """A ring tone or a quick run on a flute: pure notes that are each too short, with leaps between them."""
-    start, pitch_hz = int(random.integers(20_000)), log_uniform(random, 800, 3000)
+    start = int(random.integers(20_000))
+    pitch_hz = log_uniform(random, 800, 3000)
     for _ in range(random.integers(3, 24)):
         samples = int(random.integers(900, 2200))
         yield start, note(random, np.full(samples, pitch_hz), np.array([1, 0.1])) * envelope(samples, 0.01)
@@ -141,7 +146,8 @@ def _tunes(random: Random) -> Events:
 def _birds(random: Random) -> Events:
     """Chirps and trills, which are too short, and slides, which sweep too far."""
     for start in random.integers(STRETCH - 20_000, size=random.integers(1, 5)):
-        samples, pitch_hz = int(random.integers(400, 2000)), random.uniform(1800, 5500)
+        samples = int(random.integers(400, 2000))
+        pitch_hz = random.uniform(1800, 5500)
         if random.random() < 0.15:
             ends_hz = random.permutation([random.uniform(600, 1700), random.uniform(3200, 4500)])
             slide = np.geomspace(ends_hz[0], ends_hz[1], 4 * samples)

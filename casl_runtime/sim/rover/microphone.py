@@ -42,11 +42,14 @@ class Microphones:
         self.is_muted = np.zeros(worlds, bool)
 
     def furnish(self, random: np.random.Generator, row: int) -> None:
-        self._rooms[row], self._level[row] = sounds.room(random), gain(random.uniform(-62, -20))
+        self._rooms[row] = sounds.room(random)
+        self._level[row] = gain(random.uniform(-62, -20))
         self._hums[row] = sounds.hum(random, STEP) * self._level[row] * gain(random.uniform(-30, 0))
         self._jitter[row] = random.choice([0, 0, 160])
         self._tapes[row, AHEAD:] = self._stretch(random, row)
-        self._tape_at[row], self._call_at[row], self._band[row] = AHEAD, CALL, -1
+        self._tape_at[row] = AHEAD
+        self._call_at[row] = CALL
+        self._band[row] = -1
 
     def whistle(self, random: np.random.Generator, row: int, band: int) -> None:
         """Begin a whistle within the next step. It is heard a little late."""

@@ -75,7 +75,8 @@ def things(random: np.random.Generator, colours: np.ndarray, stretch: float) -> 
 
 def _shapes(random: np.random.Generator, count: int, stretch: float, tilt: float) -> np.ndarray:
     """Draw boxes, discs, cones and whatever lies between: [shape, corner], complex."""
-    power, taper = random.choice([0.05, 0.05, 0.5, 1, 1], (count, 1)), random.choice([0, 0, 0, 0.3, 0.8], (count, 1))
+    power = random.choice([0.05, 0.05, 0.5, 1, 1], (count, 1))
+    taper = random.choice([0, 0, 0, 0.3, 0.8], (count, 1))
     x, y = (np.sign(part) * abs(part) ** power * (1 + 0.13 * power) for part in (_CIRCLE.real, _CIRCLE.imag))
     aspect = np.exp(random.normal(0, stretch, (count, 1)).clip(-2 * stretch, 2 * stretch))
     return (x * (1 + taper * y) * aspect + 1j * y / aspect) * np.exp(1j * random.normal(0, tilt, (count, 1)))

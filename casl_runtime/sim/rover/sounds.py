@@ -62,7 +62,8 @@ def room(random: Random) -> np.ndarray:
     echoes *= random.choice([0, 0.3, 0.6, 0.9]) / np.linalg.norm(echoes)
     echoes[0] = 1
     colour = curve(10 ** random.normal(0, 0.12, 14), len(_HZ))
-    low_hz, high_hz = np.float32(random.choice([30, 100, 250])), np.float32(random.uniform(4000, 12_000))
+    low_hz = np.float32(random.choice([30, 100, 250]))
+    high_hz = np.float32(random.uniform(4000, 12_000))
     passband = _HZ / (_HZ + low_hz) / (1 + np.square(np.square(_HZ / high_hz)))
     return np.fft.rfft(echoes, STRETCH) * (colour * passband)
 
@@ -78,7 +79,8 @@ def hum(random: Random, samples: int) -> np.ndarray:
 
 
 def _draw(random: Random, weights: dict[Kind, float], count: int) -> list[Kind]:
-    kinds, shares = list(weights), np.array(list(weights.values())) / sum(weights.values())
+    kinds = list(weights)
+    shares = np.array(list(weights.values())) / sum(weights.values())
     return [kinds[index] for index in random.choice(len(kinds), count, replace=False, p=shares)]
 
 

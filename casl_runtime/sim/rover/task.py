@@ -135,7 +135,9 @@ class Rover(Actuated):
 
     def _target_in_picture(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the target's side, from 1 at the picture's left edge to -1 at its right, and its width in pixels."""
-        seen, cameras, rows = self._target_seen, self._cameras, np.arange(self.worlds)
+        seen = self._target_seen
+        cameras = self._cameras
+        rows = np.arange(self.worlds)
         side = np.where(abs(seen) > HORIZON_M, np.inf, np.angle(seen) / (cameras.view / 2))
         return side, cameras.sizes_m[rows, self.target] / abs(seen) * CAMERA.width / cameras.view
 
@@ -155,7 +157,8 @@ class Rover(Actuated):
         bearings = random.uniform(-np.pi, np.pi, 2 + CLUTTER)
         ranges = random.uniform(2.9, 6, 2 + CLUTTER)
         if self._is_held[row]:
-            middle, apart = random.uniform(-0.3, 0.3), random.uniform(0.35, 0.75, 2)
+            middle = random.uniform(-0.3, 0.3)
+            apart = random.uniform(0.35, 0.75, 2)
             bearings[:2] = random.permutation(middle + apart * (1, -1)) * half_view * random.choice([1, 1, 1, 1, 2])
             distance_m = HELD_NEAREST_M * HELD_RANGE ** np.sqrt(random.random())
             ranges[:2] = distance_m * random.uniform(0.8, 1.25, 2)

@@ -106,7 +106,8 @@ class AgentNode(LifecycleNode):
         elif refusal := self.session.enable():
             response.message = f"not armed: {refusal}"
         else:
-            response.success, response.message = True, ". Warning: ".join(["armed", *self.session.warnings()])
+            response.success = True
+            response.message = ". Warning: ".join(["armed", *self.session.warnings()])
         return response
 
     def _on_reset(self, _request: Any, response: Any) -> Any:

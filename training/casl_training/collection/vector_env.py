@@ -139,7 +139,8 @@ def _work(make: SimulatorFactory, seed: int, shared_arrays: SharedArrays, rows: 
 
 
 def _shared_arrays(interface: Interface, count: int) -> SharedArrays:
-    shape, kinds = interface.actions.shape, dict.fromkeys(Outcome._fields, bool) | {"reward": np.float32}
+    shape = interface.actions.shape
+    kinds = dict.fromkeys(Outcome._fields, bool) | {"reward": np.float32}
     shared_arrays = {name: SharedArray((count,), kind) for name, kind in kinds.items()}
     shared_arrays["actions"] = SharedArray((count, *shape), np.float32 if shape else np.int64)
     shared_arrays["expert_action"] = SharedArray((count, *shape), np.float32)

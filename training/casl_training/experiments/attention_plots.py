@@ -25,7 +25,7 @@ ATARI_STEPS = 1_000
 
 
 def attention(study: Study) -> dict[str, Any]:
-    """Attention and the LSTM's gates on mining, round the moment when the ore is first heard."""
+    """Plot attention and the LSTM's gates on mining, round the moment when the ore is first heard."""
     table = np.array([_round_the_cue(job.folder) for job in mining_runs(study, ("casl",))["casl"]])
     title = f"Mining, round the first sound of the ore: mean and 95% interval of {study.seeds} seeds"
     with drawing(study.out / "attention.png", title, columns=3) as panels:
@@ -49,10 +49,13 @@ def attention(study: Study) -> dict[str, Any]:
 
 @torch.inference_mode()
 def _round_the_cue(folder: Path, episodes: int = 1_000) -> np.ndarray:
-    """[AROUND, MEASURES], averaged over the episodes that span all those steps. Sensor 1 is the microphone."""
-    (network, _), worlds = trained(folder), Mining(episodes, seed=0)
-    trial, length = Evaluation(network, worlds), np.zeros(episodes, int)
-    table, hears = np.zeros((MAX_STEPS, episodes, len(MEASURES))), np.zeros((MAX_STEPS, episodes), bool)
+    """Return [AROUND, MEASURES], averaged over the episodes that span all those steps. Sensor 1 is the microphone."""
+    network, _ = trained(folder)
+    worlds = Mining(episodes, seed=0)
+    trial = Evaluation(network, worlds)
+    length = np.zeros(episodes, int)
+    table = np.zeros((MAX_STEPS, episodes, len(MEASURES)))
+    hears = np.zeros((MAX_STEPS, episodes), bool)
     for t, (rows, step) in enumerate(trial):
         gates, shares = network.explain(step, *trial.before).values()
         table[t, rows] = torch.cat([step.attention[:, 1:], gates, shares[..., 1]], dim=1).numpy()
@@ -63,13 +66,14 @@ def _round_the_cue(folder: Path, episodes: int = 1_000) -> np.ndarray:
 
 
 def listening(study: Study, policy_name: str) -> dict[str, Any]:
-    """An Atari policy's audio attention over its first thousand steps, beside the game's loudness."""
+    """Plot an Atari policy's audio attention over its first thousand steps, beside the game's loudness."""
     policy = Policy(policy_name)
     if "microphone" not in policy.contract.by_name:
         raise CaslError(f"{policy_name} has no microphone, and so no attention to plot; choose another --policy")
     game = Simulation(sim.task_of(policy.contract), policy.contract)
     ear = list(policy.contract.by_name).index("microphone")
-    agent, rows = Agent(policy, greedy=False, sensors=sensor_settings(policy.contract)), []
+    agent = Agent(policy, greedy=False, sensors=sensor_settings(policy.contract))
+    rows = []
     for _ in range(ATARI_STEPS):
         readings = game.observe()
         step = agent.lockstep(readings, game.time_ns)

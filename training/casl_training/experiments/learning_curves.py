@@ -52,7 +52,7 @@ def mining(study: Study) -> Result:
 
 
 def original(study: Study) -> Result:
-    """Mining with the paper's own network, learner and settings."""
+    """Learn mining with the paper's own network, learner and settings."""
     chosen = {name: study.settings("mining", f"paper,{name}", ORIGINAL_STEPS) for name in WITH_EARS}
     runs = {name: study.over_seeds(f"original/{name}", settings) for name, settings in chosen.items()}
     study.run(job for jobs in runs.values() for job in jobs)
@@ -60,7 +60,7 @@ def original(study: Study) -> Result:
 
 
 def options(study: Study) -> Result:
-    """How the two options are used on the door puzzle, against the deliberation cost."""
+    """Measure how the two options are used on the door puzzle, against the deliberation cost."""
     settings = {cost: study.settings("door", "casl", DOOR_STEPS, deliberation_cost=cost) for cost in COSTS}
     runs = {cost: study.over_seeds(f"options/cost-{cost:g}", each) for cost, each in settings.items()}
     study.run(job for jobs in runs.values() for job in jobs)
@@ -79,7 +79,8 @@ def options(study: Study) -> Result:
 
 def _option_use(job: Job) -> tuple[float, float, float, float]:
     rollout = played(*trained(job.folder), job.settings.task)
-    reset, option = rollout.experience.reset.numpy(), rollout.experience.option.numpy()
+    reset = rollout.experience.reset.numpy()
+    option = rollout.experience.option.numpy()
     begins = reset | rollout.experience.switched.numpy()
     mean_return = np.mean([total for total, _ in rollout.episodes]).item()
     return mean_return, 1 / begins.mean(), 1 / reset.mean(), min(option.mean(), 1 - option.mean())

@@ -30,11 +30,13 @@ def goal_search(study: Study) -> Result:
     solved = cache(lambda folder: _solved(folder, "goal-search"))
     best = max(MAPS, key=lambda name: solved(runs[name][0].folder)["all"])
     runs = {name: jobs[: SEEDS if name in ("lstm", best) else 1] for name, jobs in runs.items()}
-    world, random = GoalSearch(HELD_OUT, 0), np.random.default_rng(0)
+    world = GoalSearch(HELD_OUT, 0)
+    random = np.random.default_rng(0)
     won, is_over = np.zeros((2, HELD_OUT), bool)
     while not is_over.all():
         outcome = world.advance(random.integers(3, size=HELD_OUT))
-        won, is_over = won | (outcome.success & ~is_over), is_over | outcome.terminated | outcome.truncated
+        won = won | (outcome.success & ~is_over)
+        is_over = is_over | outcome.terminated | outcome.truncated
     return {"random": _by_size(world, won)} | _table(study, "goal-search", runs, lambda job: solved(job.folder))
 
 

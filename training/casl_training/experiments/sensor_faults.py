@@ -67,7 +67,8 @@ def rover(study: Study) -> dict[str, Any]:
     result: dict[str, Any] = {condition: {} for condition in CONDITIONS}
     with drawing(study.out / "rover.png", "The rover's training episodes", columns=len(CONDITIONS)) as panels:
         for (condition, name), jobs in runs.items():
-            axes, ((steps, *_), curves) = panels[list(CONDITIONS).index(condition)], zip(*map(curve, jobs), strict=True)
+            axes = panels[list(CONDITIONS).index(condition)]
+            (steps, *_), curves = zip(*map(curve, jobs), strict=True)
             band(axes, steps, np.array(curves), name)
             axes.set(title=condition, xlabel="steps", ylabel="return")
             tests = study.map(_tested, jobs)
@@ -99,7 +100,8 @@ def _tested(job: Job) -> dict[str, float]:
     for rows, step in trial:
         weights.append(step.attention.numpy())
         is_noisy.append(world.conditions[0, rows] == faults.NOISY if isinstance(world, faults.Faulty) else rows < 0)
-    attention, noisy = np.concatenate(weights), np.concatenate(is_noisy)
+    attention = np.concatenate(weights)
+    noisy = np.concatenate(is_noisy)
     shares = dict(zip(network.interface.by_name, attention[~noisy].mean(axis=0).tolist(), strict=True))
     shares |= {"camera_in_a_burst": attention[noisy, 0].mean().item()} if noisy.any() else {}
     return {"success": trial.scores.successes.mean().item()} | {f"attention.{name}": x for name, x in shares.items()}

@@ -77,7 +77,7 @@ class Study:
         return results
 
     def tuned(self, candidates: dict[str, dict[str, list[Job]]]) -> dict[str, list[Job]]:
-        """Each network's runs at its best setting: the one with the highest mean return over seed 0's whole run."""
+        """Return each network's runs at its best setting, which has the highest mean return over seed 0's whole run."""
         self.run(jobs[0] for trials in candidates.values() for jobs in trials.values())
         best = {
             name: max(trials.values(), key=lambda jobs: curve(jobs[0])[1].mean()) for name, trials in candidates.items()
@@ -100,7 +100,7 @@ def finish(machine: MachineSettings, job: Job) -> None:
 
 
 def curve(job: Job) -> tuple[np.ndarray, np.ndarray]:
-    """The mean return of the training episodes, at even steps through the run."""
+    """Return the mean return of the training episodes, at even steps through the run."""
     points = Checkpoint.read(job.folder).progress.curve
     if not points:
         raise CaslError(f"no episode ended in {job.folder}; give more --steps")
@@ -114,7 +114,7 @@ def trained(folder: Path) -> tuple[Network, Settings]:
 
 
 def played(network: Network, settings: Settings, task: str) -> Rollout:
-    """One long rollout, on episodes that training has not seen."""
+    """Collect one long rollout, on episodes that training has not seen."""
     learner = settings.learner.model_copy(update={"worlds": 48, "rollout_steps": 240})
     worlds = LocalVectorEnv(sim.make(task, learner.worlds, seed=settings.seed))
     return Collector(network, [worlds], learner, settings.seed).collect(blank_readings(network, learner))

@@ -78,7 +78,8 @@ def _read(recording: Path, file: Path, step_bytes: int) -> Decoded | None:
     """Return it from the cache, or None unless both of its files are there and whole."""
     try:
         with np.load(file.with_suffix(".commands")) as kept:
-            commands, notes = Commands(kept["command_ns"], kept["twists"]), json.loads(kept["notes"].item())
+            commands = Commands(kept["command_ns"], kept["twists"])
+            notes = json.loads(kept["notes"].item())
             decoded = Decoded(recording, file, kept["step_ns"], kept["restarts"], commands=commands, **notes)
         return decoded if file.stat().st_size == len(decoded.times_ns) * step_bytes else None
     except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile):

@@ -56,7 +56,8 @@ class Dataset:
 
 
 def prepare(recordings: Sequence[Path], robot: Robot, cache: Path) -> Dataset:
-    everything, layout = decode(recordings, robot, cache), step_layout(robot)
+    everything = decode(recordings, robot, cache)
+    layout = step_layout(robot)
     bounds = labels.speed_bounds([decoded.commands for decoded in everything])
     period_ns = round(SECOND / robot.rate_hz)
     dataset, steps_between_commands = Dataset(), 0

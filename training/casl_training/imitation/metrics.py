@@ -36,7 +36,8 @@ def answered(
     network: Network, interface: Interface, demonstrations: Sequence[Demonstration], muted: Collection[str] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the network's twists and the driver's, at each step whose command is known."""
-    demonstrations, chosen = sorted(demonstrations, key=lambda demonstration: demonstration.length), []
+    demonstrations = sorted(demonstrations, key=lambda demonstration: demonstration.length)
+    chosen = []
     for start in range(0, len(demonstrations), TOGETHER):
         some = demonstrations[start : start + TOGETHER]
         twists = predicted(network, Playback(interface, some, len(some), 0, practice=False), muted)
@@ -57,7 +58,8 @@ def examine(network: Network, splits: Splits) -> tuple[dict[str, Any], list[str]
     interface = splits.interface
     chosen, right = answered(network, interface, splits.held_out)
     trained_on = _driven(interface, splits.training)
-    r2, error = _r2(chosen, right), abs(chosen - right).mean(axis=0)
+    r2 = _r2(chosen, right)
+    error = abs(chosen - right).mean(axis=0)
     columns = {
         "r2": r2,
         "mean_error": error,

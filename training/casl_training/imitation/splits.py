@@ -38,10 +38,8 @@ class Splits:
         if not (recordings := sorted((path for path in recordings if path.resolve() not in apart), key=Path.resolve)):
             raise CaslError("every recording is held out, which leaves none to learn from")
         dataset = prepare([*recordings, *held_out], robot, cache)
-        rest, tested = (
-            [each for each in dataset.demonstrations[: len(recordings)] if each],
-            dataset.demonstrations[len(recordings) :],
-        )
+        rest = [each for each in dataset.demonstrations[: len(recordings)] if each]
+        tested = dataset.demonstrations[len(recordings) :]
         if not held_out:
             rest, tested = _set_aside(rest, TESTED_ONE_IN, as_wholes=len(rest) > 1)
         rest, validated = _set_aside(rest, VALIDATED_ONE_IN, as_wholes=len(rest) >= VALIDATED_ONE_IN)
@@ -67,7 +65,8 @@ class Splits:
 
     def summary(self) -> dict[str, Any]:
         """Say what the recordings were found to hold."""
-        dataset, twists = self.dataset, known_commands([*self.training, *self.validation, *self.held_out])
+        dataset = self.dataset
+        twists = known_commands([*self.training, *self.validation, *self.held_out])
         ranges = zip(AXES, twists.min(axis=0).tolist(), twists.max(axis=0).tolist(), strict=True)
         parts = {"learn": self.training, "choose_epoch": self.validation, "test": self.held_out}
         losses = dataset.losses[:LISTED_LOSSES]

@@ -28,7 +28,8 @@ class Dnc(Memory):
         self.shapes |= {"words": (rows, WORD), "links": (rows, rows), "looks": (HEADS, rows), "read": (HEADS * WORD,)}
         # Keys with their strengths, to write and to read; the value; read modes; then erase, free and write gates.
         self.sizes = [WORD + 1, HEADS * (WORD + 1), WORD, 3 * HEADS, WORD + HEADS + 2]
-        self.interface, self.output = dense(self.width, sum(self.sizes)), dense(self.width + HEADS * WORD, self.width)
+        self.interface = dense(self.width, sum(self.sizes))
+        self.output = dense(self.width + HEADS * WORD, self.width)
         self.register_buffer("ties", TIE * torch.arange(rows), persistent=False)
         self.register_buffer("others", 1 - torch.eye(rows), persistent=False)
 

@@ -26,7 +26,7 @@ class Lstm(Memory):
         return {"hidden": show * cell.tanh(), "cell": cell}
 
     def explain(self, fused: Tensor, without: Tensor, state: State, place: Tensor | None = None) -> dict[str, Tensor]:
-        """The gate analysis of CASL's eqs. 13-15, for the input gate and then the forget gate.
+        """Return the gate analysis of CASL's eqs. 13-15, for the input gate and then the forget gate.
 
         Each gate's mean is [batch, 2], and its shares are [batch, 2, sensors + hidden state + bias].
         """

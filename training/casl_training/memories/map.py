@@ -47,7 +47,8 @@ class NeuralMap(Memory):
 
         known = inputs + channels + found
         if layout.write == "gru":
-            self.gates, self.proposal = dense(known + channels, 2 * channels), dense(known, channels)
+            self.gates = dense(known + channels, 2 * channels)
+            self.proposal = dense(known, channels)
             self.kept = dense(channels, channels, bias=False)
         else:
             layers = dense(known + channels, self.width), nn.ReLU(), dense(self.width, channels), nn.Tanh()
@@ -64,7 +65,8 @@ class NeuralMap(Memory):
             recalled = {"hidden": state["controller"], "cell": state["cell"]}
             asking, cell = self.controller(torch.cat([asked, state["context"]], dim=1), recalled).values()
             thoughts = [asking]
-        context, here = cells.look_up(self.query(asking)[:, None]), cells.here()
+        context = cells.look_up(self.query(asking)[:, None])
+        here = cells.here()
         known = torch.cat([asked, context], dim=1)
         if self.layout.write == "gru":
             reset, update = self.gates(torch.cat([known, here], dim=1)).sigmoid().chunk(2, dim=1)
@@ -112,7 +114,7 @@ class NeuralMap(Memory):
         return row * self.layout.size + column
 
     def filtered(self, cells: Tensor) -> list[Tensor]:
-        """The output of each of the global read's convolutions, before its ReLU: [batch, place, filter]."""
+        """Return the output of each of the global read's convolutions, before its ReLU: [batch, place, filter]."""
         outputs = [self.first(cells.unflatten(1, (self.layout.size, self.layout.size)).permute(0, 3, 1, 2))]
         for layer in self.later:
             outputs.append(layer(outputs[-1].relu()))
@@ -124,7 +126,9 @@ class DenseCells:
 
     def __init__(self, memory: NeuralMap, cells: Tensor, place: Tensor | None) -> None:
         assert place is not None
-        size, self._memory, self.cell = memory.layout.size, memory, memory.cell_at(place)
+        size = memory.layout.size
+        self._memory = memory
+        self.cell = memory.cell_at(place)
         if memory.layout.egocentric:  # M'[a, b] = M[a + u, b + v], with zeros coming in
             rows, columns = (torch.arange(size, device=place.device) + place[:, 2:, None]).unbind(dim=1)
             sources = torch.stack(torch.broadcast_tensors(rows[:, :, None], columns[:, None]), dim=3).flatten(1, 2)
@@ -162,8 +166,10 @@ class SparseCells:
         self._entries = first.new_zeros(batch, 1, channels)
 
         # Which entry each cell holds at each step. Those of the first map are numbered before the list's.
-        owner, underfoot = torch.arange(count, device=path.device).repeat(batch, 1), torch.empty_like(path[..., None])
-        shares, ones = first.new_zeros(steps, batch, count + steps), first.new_ones(batch, count)
+        owner = torch.arange(count, device=path.device).repeat(batch, 1)
+        underfoot = torch.empty_like(path[..., None])
+        shares = first.new_zeros(steps, batch, count + steps)
+        ones = first.new_ones(batch, count)
         for t, (reset, cell) in enumerate(zip(resets[..., None], path[..., None], strict=True)):
             shares[t].scatter_add_(1, owner.masked_fill_(reset, count), ones)
             underfoot[t] = owner.gather(1, cell)
@@ -189,7 +195,9 @@ class SparseCells:
         return self._convolutions[-1].rectified()
 
     def look_up(self, query: Tensor) -> Tensor:
-        keys, values, sizes = self._memory.keys, self._memory.values, [self._first.shape[1], self._t + 1]
+        keys = self._memory.keys
+        values = self._memory.values
+        sizes = [self._first.shape[1], self._t + 1]
         scores = torch.cat([query @ self._first[..., keys].mT, query @ self._entries[..., keys].mT], dim=2)
         old, new = (scores + self._log_shares[self._t, ..., : sum(sizes)]).softmax(dim=2).split(sizes, dim=2)
         return torch.baddbmm(old @ self._first[..., values], new, self._entries[..., values])[:, 0]
@@ -215,12 +223,15 @@ class IncrementalConvolution:
     def __init__(self, weight: Tensor, span: int, outputs: Tensor, empty: Tensor, path: tuple[Tensor, Tensor]) -> None:
         """`span` is the side of that square of inputs. `empty` is what each place gives when the map is empty."""
         (batch, places, _), device = outputs.shape, outputs.device
-        self._empty, self._offsets = empty.repeat(places), functional.pad(outputs - empty, (0, 0, 0, 1))
+        self._empty = empty.repeat(places)
+        self._offsets = functional.pad(outputs - empty, (0, 0, 0, 1))
         each_input = torch.eye(span * span * weight.shape[1], dtype=weight.dtype, device=device)
         pictures = each_input.unflatten(1, (span, span, -1)).movedim(3, 1)
         self._spread = functional.conv2d(pictures, weight, padding=2).movedim(1, 3).flatten(1)
-        side, back = math.isqrt(places), torch.arange(-span - 1, 1, device=device)
-        rows, columns = path[0][..., None, None] + back[:, None], path[1][..., None, None] + back
+        side = math.isqrt(places)
+        back = torch.arange(-span - 1, 1, device=device)
+        rows = path[0][..., None, None] + back[:, None]
+        columns = path[1][..., None, None] + back
         is_inside = (rows >= 0) & (rows < side) & (columns >= 0) & (columns < side)
         starts = (places + 1) * torch.arange(batch, device=device)[:, None, None]
         self._reached = (starts + torch.where(is_inside, rows * side + columns, places)).flatten(1)
@@ -233,7 +244,8 @@ class IncrementalConvolution:
 
     def take(self, inputs: Tensor, t: int) -> Tensor:
         """Take the changes of the inputs, and return those of the outputs."""
-        changes, rows = inputs @ self._spread, self._offsets.flatten(0, 1)
+        changes = inputs @ self._spread
+        rows = self._offsets.flatten(0, 1)
         self._offsets = rows.index_add(0, self._reached[t], changes.view(-1, FILTERS)).view_as(self._offsets)
         return changes
 

@@ -15,11 +15,14 @@ class Mqn(Memory):
     def __init__(self, inputs: int, settings: NetworkSettings) -> None:
         super().__init__(inputs, settings)
         self.shapes |= {"encodings": (settings.slots, inputs), "filled": (settings.slots,)}
-        self.context, self.output = dense(inputs, self.width), dense(self.width, self.width, gain=0.5)
+        self.context = dense(inputs, self.width)
+        self.output = dense(self.width, self.width, gain=0.5)
         self.key, self.value = (dense(inputs, self.width, gain=0.5, bias=False) for _ in range(2))
 
     def forward(self, fused: Tensor, state: State, place: Tensor | None = None) -> State:
-        encodings, filled, context = state["encodings"], state["filled"], self.context(fused)
+        encodings = state["encodings"]
+        filled = state["filled"]
+        context = self.context(fused)
         # Keys and values are linear in the encodings, so one query and one sum are projected, and not every slot.
         scores = ((context @ self.key.weight)[:, None] @ encodings.mT)[:, 0]
         weights = (scores + EMPTY_PENALTY * (filled - 1)).softmax(dim=1)

@@ -82,7 +82,10 @@ class StrongestTone(nn.Module):
         # A soft choice, so that rounding cannot tip it one way on a CPU and the other on a GPU.
         band = ((power.mean(dim=2) + TONE_FLOOR).log() / LOG_SCALE).softmax(dim=2)
         sums = power @ (band @ self.regions).unflatten(2, (band.shape[2], -1))
-        own, lean, others, beside = sums[..., :1] + TONE_FLOOR, sums[..., 1:2], sums[..., 2:5], sums[..., 5:]
+        own = sums[..., :1] + TONE_FLOOR
+        lean = sums[..., 1:2]
+        others = sums[..., 2:5]
+        beside = sums[..., 5:]
         usual = own.mean(dim=2, keepdim=True)
         parts = [
             band * 2,

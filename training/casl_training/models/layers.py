@@ -100,7 +100,8 @@ class Rectified(Convolution):
         # onnxruntime's WebGPU provider gets the 33 channels of a picture of peaks wrong, unless they come in fours.
         if torch.onnx.is_in_onnx_export() and self.in_channels > 4 and self.in_channels % 4:
             padding = (0, 0, 0, 0, 0, -self.in_channels % 4)
-            picture, weight = functional.pad(picture, padding), functional.pad(weight, padding)
+            picture = functional.pad(picture, padding)
+            weight = functional.pad(weight, padding)
         # In place on the permuted view, the ReLU would cost autograd two copies.
         return self._conv_forward(picture, weight, self.bias).relu_().permute(0, 2, 3, 1)
 
@@ -255,7 +256,8 @@ class TwoHalvings(nn.Module):
     def __init__(self, shape: torch.Size, channels: int) -> None:
         super().__init__()
         self.patches = Patches(shape, 3, 2)
-        self.first, self.second = PerPatch(self.patches.shape[2], channels), Rectified(channels, channels, stride=2)
+        self.first = PerPatch(self.patches.shape[2], channels)
+        self.second = Rectified(channels, channels, stride=2)
         # Where each window's 3x3 patches are found in [0, 1, *picture]. Each ends with the 1, for the first's bias,
         # so that padding of either convolution is all zeros, and comes out as zeros.
         numbered = functional.pad(self.patches(torch.arange(shape.numel()).reshape(1, *shape) + 2)[0], (0, 1), value=1)

@@ -39,7 +39,8 @@ class Odometer(nn.Module):
         is_lost = is_new | (move.square().sum(dim=1, keepdim=True) > self.layout.jump_cells**2)
         back = yaw * (2 * self.ahead - 1)
         turn = torch.where(is_lost, _turned(torch.where(is_new, self.ahead, last_heading), back), turn)
-        move, heading = torch.where(is_lost, 0, _turned(move, turn)), _turned(yaw, turn)
+        move = torch.where(is_lost, 0, _turned(move, turn))
+        heading = _turned(yaw, turn)
         place = last_place + move
         cell, last_cell = ((self.origin - each).floor().long() for each in (place, last_place))
         features = torch.cat([(place * (2 / self.layout.size)).clamp(-2, 2), move.clamp(-1, 1), heading], dim=1)
@@ -47,5 +48,6 @@ class Odometer(nn.Module):
 
 
 def _turned(vector: Tensor, turn: Tensor) -> Tensor:
-    (x, y), (cosine, sine) = vector.unbind(dim=1), turn.unbind(dim=1)
+    x, y = vector.unbind(dim=1)
+    cosine, sine = turn.unbind(dim=1)
     return torch.stack([x * cosine - y * sine, x * sine + y * cosine], dim=1)

@@ -36,7 +36,8 @@ class DistributedReplicas(Replicas):
     """This process's place in torch.distributed's default group."""
 
     def __init__(self) -> None:
-        self.rank, self.size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        self.rank = torch.distributed.get_rank()
+        self.size = torch.distributed.get_world_size()
 
     def synchronised(self, network: nn.Module, losses: Callable[..., Any]) -> Callable[..., Any]:
         # Each worker keeps its own running means of the readings, which tend to the same values.

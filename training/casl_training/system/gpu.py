@@ -27,7 +27,8 @@ def replayed(function: Callable[..., Result], device: torch.device) -> Callable[
     """
     if device.type != "cuda":
         return function
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+    graph = torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream(device)
     inputs: list[Tensor] = []
     outputs: list[Result] = []
 
