@@ -79,7 +79,7 @@ def workspaces(ros, tmp_path_factory):
 )
 def test_the_tone_arrives_with_no_setting(rig, workspaces, tmp_path, package, driver):
     environment = workspaces[package]
-    script = [sys.executable, Path(__file__).with_name("audio_driver.py"), driver, rig.namespace]
+    script = [sys.executable, kit.ROOT / "tests/audio_driver.py", driver, rig.namespace]
     rig.processes["driver"] = subprocess.Popen(script, env=environment)
     rig.spawn("agent", env=environment, policy=rig.policy, camera="image_raw", record=tmp_path / "bag")
     kit.wait_until(lambda: [decision["faults"] for decision in rig.decisions[-12:]] == [""] * 12)
