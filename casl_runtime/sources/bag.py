@@ -15,10 +15,10 @@ from casl_runtime.messages.topics import SENSOR_PREFIX, distinct
 from casl_runtime.policy.contract import Interface
 from casl_runtime.sensors.base import Decoder, Sensor, topic_content
 from casl_runtime.sensors.readings import Reading
-from casl_runtime.sensors.settings import NO_HINT, FormatHint
+from casl_runtime.sensors.settings import FormatHint
 from casl_runtime.util.times import SECOND
 
-Formats = Mapping[str, FormatHint]  # by sensor
+Formats = Mapping[str, tuple[int, int]]  # by sensor: the fields of a FormatHint
 LISTED_TOPICS = 20
 
 
@@ -74,7 +74,7 @@ class BagSensors:
         for sensor in (sensor for sensor in policy.sensors if sensor.name not in muted):
             topic = taken.get(sensor.name) or self._only_fit(sensor, {topic.name for topic in taken.values()})
             taken[sensor.name], self.topics[sensor.name] = topic, topic.name
-            decoder = sensor.decoder(topic.type, _wire(topic), formats.get(sensor.name, NO_HINT))
+            decoder = sensor.decoder(topic.type, _wire(topic), FormatHint(*formats.get(sensor.name, ())))
             self._decoders.setdefault(topic.name, []).append(decoder)
             self._give_info(decoder, topic)
 
