@@ -43,7 +43,8 @@ class WatchdogNode(Node):
     """It keeps each agent's heartbeats apart, so that an idle one cannot hide the silence of one that drives."""
 
     def __init__(self) -> None:
-        super().__init__("casl_watchdog")
+        # It has no parameters, and their services would be most of the work of each wait.
+        super().__init__("casl_watchdog", start_parameter_services=False)
         self._is_leaving = False
         self._agents: dict[str, WatchedAgent] = {}
         self._commands: dict[str, CommandPublisher] = {}  # by topic
