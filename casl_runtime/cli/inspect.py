@@ -8,7 +8,6 @@ from typing import Any
 from casl_runtime.cli.arguments import InspectArguments
 from casl_runtime.errors import CaslError
 from casl_runtime.policy.file import PolicyFile, bundled_names
-from casl_runtime.sources.recording import Recording
 
 
 def main(arguments: InspectArguments) -> dict[str, Any]:
@@ -21,4 +20,6 @@ def main(arguments: InspectArguments) -> dict[str, Any]:
     if not path.exists():
         bundled = ", ".join(bundled_names())
         raise CaslError(f"there is no policy or recording at {path}; the bundled policies are: {bundled}")
+    from casl_runtime.sources.recording import Recording  # the bag readers, which a policy does not need
+
     return Recording(path).describe()

@@ -131,7 +131,7 @@ class BagSensors:
         )
 
     def _fits(self, sensor: Sensor, topic: Topic) -> bool:
-        if not topic.messages or not _is_readable(topic) or topic.type not in sensor.message_types:
+        if not topic.messages or not _is_readable(topic):
             return False
         if sensor.content(topic.type, partial(_first_message, self._bag, topic)) != sensor.kind:
             return False

@@ -13,7 +13,6 @@ from casl_runtime.control.settings import LIMIT_FIELDS
 from casl_runtime.errors import CaslError
 from casl_runtime.util import typed_yaml
 
-LIMITS = list(LIMIT_FIELDS)
 LIKE_A_LIMIT = re.compile(r"(?=.*(max|limit|top_))(?=.*(vel(?!l)|speed|acc))", re.IGNORECASE)
 LIKE_OUR_NAME = re.compile(r"(casl|cals)[_-]?(agent|node|ros)?|agent", re.IGNORECASE)
 NEAR_SPELLING = 0.85
@@ -82,11 +81,11 @@ def _is_meant_for_us(name: str, place: str) -> bool:
     """Say whether a parameter in a section for every node is casl's. One that is like a limit is an error."""
     first = name.lower().split(".")[0]
     last = name.lower().split(".")[-1]
-    if difflib.get_close_matches(first, NodeSettings.model_fields, cutoff=NEAR_SPELLING) or last in LIMITS:
+    if difflib.get_close_matches(first, NodeSettings.model_fields, cutoff=NEAR_SPELLING) or last in LIMIT_FIELDS:
         return True
     if LIKE_A_LIMIT.match(first):
         raise CaslError(
-            f"{place}: {name} is not one of casl's limits ({', '.join(LIMITS)}); use one of those, or if it is"
+            f"{place}: {name} is not one of casl's limits ({', '.join(LIMIT_FIELDS)}); use one of those, or if it is"
             " another node's, move it under that node's name"
         )
     return False
@@ -100,7 +99,7 @@ def _check_other(section: str, parameters: Section, full_name: str, is_named: bo
         is_mistaken = not is_named  # otherwise it is another robot's
     else:
         groups = {each.split(".")[0] for each in parameters}
-        has_only_ours = groups <= set(NodeSettings.model_fields) and groups & {*LIMITS, "policy"}
+        has_only_ours = groups <= set(NodeSettings.model_fields) and groups & {*LIMIT_FIELDS, "policy"}
         is_mistaken = bool(LIKE_OUR_NAME.fullmatch(node) or has_only_ours)
     if is_mistaken:
         raise CaslError(

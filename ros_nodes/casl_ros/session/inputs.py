@@ -8,7 +8,7 @@ from rclpy.node import Node
 
 from casl_ros.lockstep import SimInputs
 from casl_ros.loop import Loop
-from casl_ros.settings import NodeSettings
+from casl_ros.settings import InputSettings, NodeSettings
 from casl_ros.topic_inputs import TopicInputs
 from casl_runtime.agent import Agent
 from casl_runtime.errors import CaslError
@@ -26,6 +26,7 @@ class Inputs:
         loop: Loop,
         agent: Agent,
         settings: NodeSettings,
+        sensors: dict[str, InputSettings],
         stamp_ns: Callable[[], int],
         repeat_decision: Callable[[], None],
     ) -> None:
@@ -34,7 +35,6 @@ class Inputs:
         self._loop = loop
         self._agent = agent
         self._source: SimInputs | Devices | TopicInputs
-        sensors = settings.inputs(agent.policy.contract)
         if settings.source == "sim":
             self._source = SimInputs(node, agent.policy.contract, self._lockstep, repeat_decision)
             self.now_ns = self._source.now_ns

@@ -45,7 +45,9 @@ class Session(Observer):
             resources.callback(self.commander.close)
             self._reporter = Reporter(node, policy.contract, in_lockstep=is_sim)
             resources.callback(self._reporter.close)
-            self._inputs = Inputs(node, loop, agent, settings, self._stamp_ns, self._reporter.repeat_decision)
+            self._inputs = Inputs(
+                node, loop, agent, settings, self.sensor_settings, self._stamp_ns, self._reporter.repeat_decision
+            )
             resources.callback(self._inputs.close)
             self._outputs = open_outputs(node, agent, settings, resources)
             self._diagnostics = Diagnostics(agent, self.commander.pilot)
