@@ -57,10 +57,12 @@ class WatchdogNode(Node):
         """Wait for a beat or for one to be overdue, and stop the base of any agent that has hung."""
         wait_ns = min([LONGEST_WAIT_NS, *(HANG_NS - agent.silent_ns for agent in self._driving())])
         self._spinner.spin_once(max(wait_ns, 0) / SECOND)
-        if any(agent.silent_ns > HANG_NS for agent in self._driving()):
-            self._take_waiting_beats()  # it may be this process that was held up
+        # It may be this process that is held up, at any line. So the time is read once, before the beats are taken.
+        overdue_ns = time.monotonic_ns() - HANG_NS
+        if any(agent.heard_ns < overdue_ns for agent in self._driving()):
+            self._take_waiting_beats()
         for name, agent in list(self._agents.items()):
-            if agent.is_driving and agent.silent_ns > HANG_NS:
+            if agent.is_driving and agent.heard_ns < overdue_ns:
                 self._stop_base(agent)
             elif agent.silent_ns > FORGET_NS:
                 del self._agents[name]
