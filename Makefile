@@ -29,7 +29,7 @@ test-lowest: .venv-lowest/installed
 .venv-lowest/installed: pyproject.toml requirements-test.txt
 	$(PYTHON_LOWEST) -m venv .venv-lowest
 	grep -oE '"[a-z0-9-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > .venv-lowest/lowest.txt
-	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --editable ".[atari,test]"
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --editable ".[atari,doom,test]"
 	-.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --requirement requirements-test.txt
 	touch $@
 
