@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from casl_runtime.sensors.audio import AudioSensor
 from casl_runtime.sim.rover import sounds
+from casl_runtime.sim.rover.mistakes import CLIP, Mistakes
 from casl_runtime.sim.rover.synthesis import RATE, STRETCH, gain, level
 
 MICROPHONE = AudioSensor(rate_hz=RATE)
@@ -22,6 +23,9 @@ NEAR_MISS_SHARE = 0.45  # of stretches, in practice
 # Of stretches. Practice has more, since a sound that is too faint to be a whistle teaches nothing about whistles.
 LOUD_SHARE, PRACTICE_LOUD_SHARE = 0.25, 0.55
 FAR_SHARE, PRACTICE_FAR_SHARE = 0.2, 0.5  # of everyday stretches, in which someone whistles far away
+# A far whistle's least, likeliest and greatest level over the room. Practice goes past the task's, for a margin.
+FAR_DB, PRACTICE_FAR_DB = (-15, -3, 0), (-12, 0, 2)
+REPLAY_SHARE = 0.2  # of stretches, at most, that are made of the sounds of earlier false starts
 SHORTEST = round(sounds.SHORTEST_WHISTLE_S * RATE)
 NAMED_AFTER = SHORTEST + STEP  # samples from a whistle's start until the driver is sure of it
 
@@ -33,6 +37,9 @@ class Microphones:
         self._near_miss_share = NEAR_MISS_SHARE * practice
         self._loud_share = PRACTICE_LOUD_SHARE if practice else LOUD_SHARE
         self._far_share = PRACTICE_FAR_SHARE if practice else FAR_SHARE
+        self._far_db = PRACTICE_FAR_DB if practice else FAR_DB
+        self._mistakes = Mistakes()
+        self._is_replay = np.zeros(worlds, bool)
         self._tapes = np.zeros((worlds, AHEAD + STRETCH), np.float32)
         self._calls = np.zeros((worlds, CALL + STEP), np.float32)
         self._hums = np.zeros((worlds, STEP), np.float32)
@@ -69,6 +76,13 @@ class Microphones:
         """Return the band of each world's last whistle, once enough of it has been heard. Until then, -1."""
         return np.where(self._call_at + STEP >= self._named_at, self._band, -1)
 
+    def note_false_start(self, row: int) -> None:
+        """Keep what has just been heard, unless it was a whistle or has been kept before."""
+        if self._call_at[row] < CALL or self._is_replay[row] or self.is_muted[row]:
+            return
+        end = max(self._tape_at[row] + 3 * STEP, CLIP)  # with the rest of the sound, which may show what it was
+        self._mistakes.keep(self._tapes[row, end - CLIP : end])
+
     def pass_time(self, random: np.random.Generator) -> None:
         """Move on by a step, give or take a little, as live windows overlap or skip."""
         passed = STEP + random.integers(-self._jitter, self._jitter + 1)
@@ -89,6 +103,9 @@ class Microphones:
 
     def _stretch(self, random: np.random.Generator, row: int) -> np.ndarray:
         """Make more of a room's sound. Now and then it is loud, as when someone speaks right into the microphone."""
+        self._is_replay[row] = self._mistakes.are_enough and random.random() < REPLAY_SHARE
+        if self._is_replay[row]:
+            return self._mistakes.stretch(random)
         is_close = random.random() < self._loud_share
         loudness = gain(random.uniform(-30, -15)) if is_close else self._level[row] * gain(random.normal(0, 3))
         if random.random() < self._near_miss_share:
@@ -100,5 +117,5 @@ class Microphones:
                 behind = stretch[start : start + len(far)]
                 quietest = min(map(level, np.array_split(behind, len(behind) // STEP)))
                 most = max(quietest, FAINT)
-                behind += far * (most * gain(random.triangular(-15, -3, 0)) / level(far))
+                behind += far * (most * gain(random.triangular(*self._far_db)) / level(far))
         return stretch

@@ -30,6 +30,7 @@ HELD_WHISTLES = 9
 CUT_CHANCE = 0.04  # at each step, of a cut to another view of held markers
 SECOND_WHISTLE_SHARE = 0.35
 STILL_SHARE = 0.1  # of the top speeds. A slower command counts as standing still
+REST_STEPS = 10  # of waiting without a move, after which a move is a false start
 SLIP = 0.1  # the spread of the wheels' speed at each step
 FIDGET_COST = 0.02  # of each move while waiting
 AIMED = 0.2  # of the half picture. The driver turns at full speed for a marker that is further aside
@@ -48,7 +49,7 @@ class Rover(Actuated):
         self.heading, self._nimbleness = np.zeros((2, worlds))
         self._speeds, self._grip, self._sway = np.zeros((3, worlds, 2))
         self.target, self.steps, self._still_steps, self._next_whistle, self.whistles_left = np.zeros((5, worlds), int)
-        self._searched_steps, self._last_step, self._called = np.zeros((3, worlds), int)
+        self._searched_steps, self._rested_steps, self._last_step, self._called = np.zeros((4, worlds), int)
         self._is_held = np.zeros(worlds, bool)
         self._is_absent = np.zeros((worlds, 2), bool)
         self._cameras = Cameras(worlds)
@@ -72,6 +73,7 @@ class Rover(Actuated):
         self.place[rows] = self.heading[rows] = self._speeds[rows] = self.steps[rows] = self._still_steps[rows] = 0
         self.target[rows] = self._called[rows] = NOBODY
         self._searched_steps[rows] = 0
+        self._rested_steps[rows] = REST_STEPS
 
     def withhold(self, row: int, steps: int) -> None:
         """Put off a new episode's first whistle, and its end, by so many steps."""
@@ -105,6 +107,8 @@ class Rover(Actuated):
         failure = has_crashed | ((self._called == NOBODY) & (abs(self.place) > FIDGET_M))
         reward = cost - self._cost() + success - failure - FIDGET_COST * (is_waiting & ~is_still)
 
+        if self.practice:
+            self._note_false_starts(is_waiting, is_still)
         self._give_up_searching()
         self._whistle()
         is_late = self.steps >= self._last_step
@@ -140,6 +144,11 @@ class Rover(Actuated):
         rows = np.arange(self.worlds)
         side = np.where(abs(seen) > HORIZON_M, np.inf, np.angle(seen) / (cameras.view / 2))
         return side, cameras.sizes_m[rows, self.target] / abs(seen) * CAMERA.width / cameras.view
+
+    def _note_false_starts(self, is_waiting: np.ndarray, is_still: np.ndarray) -> None:
+        for row in np.flatnonzero((self._rested_steps >= REST_STEPS) & is_waiting & ~is_still).tolist():
+            self._microphones.note_false_start(row)
+        self._rested_steps = np.where(is_waiting & is_still, self._rested_steps + 1, 0)
 
     def _give_up_searching(self) -> None:
         is_searching = (self.target != NOBODY) & (abs(self._target_in_picture()[0]) > 1)

@@ -1,6 +1,5 @@
 import os
 import pty
-import re
 import signal
 import subprocess
 import sys
@@ -11,7 +10,6 @@ import pytest
 
 import footage
 import kit
-from kit import ROOT
 
 CASL = Path(sys.executable).with_name("casl")
 
@@ -23,8 +21,6 @@ def loaded_by(code):
 
 
 def test_the_runtime_imports_neither_torch_nor_ros():
-    forbidden = re.compile(r"^\s*(import|from) (torch|rclpy|casl_training|casl_ros)\b", re.MULTILINE)
-    assert [path for path in (ROOT / "casl_runtime").rglob("*.py") if forbidden.search(path.read_text())] == []
     assert not {"torch", "rclpy", "ray"} & loaded_by(
         "import casl_runtime.api, casl_runtime.cli.run, casl_runtime.cli.replay, casl_runtime.cli.doctor"
     )

@@ -6,7 +6,7 @@ import pytest
 import kit
 from casl_runtime import sim
 from casl_runtime.api import Agent, Policy, Reading, Sound
-from casl_runtime.sim.rover import scenery, sounds
+from casl_runtime.sim.rover import mistakes, scenery, sounds
 from casl_runtime.sim.rover.task import FAR_AWAY_M, NOBODY, Rover
 
 
@@ -52,6 +52,35 @@ def test_the_scripted_driver_gives_up_a_search_after_about_one_turn():
         world.advance(world.expert_action())
     assert not world.expert_action().any()
     assert ((world.heading > 2 * np.pi) & (world.heading < 3 * np.pi)).all()
+
+
+@pytest.mark.parametrize("practice", [True, False])
+def test_only_practice_plays_the_sounds_of_false_starts_again(monkeypatch, practice):
+    kept = []
+    monkeypatch.setattr(mistakes.Mistakes, "keep", lambda _, clip: kept.append(clip.copy()))
+    world = Rover(2, 6, practice)
+    for row in range(2):
+        world.withhold(row, 100)
+    for _ in range(20):
+        world.advance(np.zeros(2, int))
+    heard = world.observe()["microphone"][1, :, 0] / 32767
+    for _ in range(3):  # one start, however long it goes on
+        world.advance(np.array([0, 2]))
+    assert len(kept) == practice
+    for clip in kept:
+        windows = np.lib.stride_tricks.sliding_window_view(clip, len(heard))
+        assert abs(windows - heard).max(axis=1).min() < 1e-4
+
+
+def test_a_kept_sound_is_played_a_bounded_number_of_times_at_nearly_its_pitch_and_never_louder():
+    bank, random, clips = mistakes.Mistakes(), np.random.default_rng(0), []
+    tone = np.sin(2 * np.pi * 1700 / 16_000 * np.arange(mistakes.CLIP)).astype(np.float32)
+    for _ in range(1000):
+        bank.keep(tone)
+    while bank.are_enough:
+        clips += np.split(bank.stretch(random), mistakes.CLIPS_IN_A_STRETCH)
+    assert mistakes.MOST - mistakes.FEWEST <= len(clips) <= mistakes.MOST
+    assert all(1640 < kit.pitch(clip) < 1760 and 0.4 < clip.std() <= tone.std() for clip in clips[:50])
 
 
 def test_a_marker_to_the_left_is_on_the_left_of_the_picture():
