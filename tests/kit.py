@@ -135,12 +135,12 @@ def picture(level, seed, size=(96, 128)):
     return (level + np.random.default_rng(seed).integers(-1, 2, (*size, 3))).astype(np.uint8)
 
 
-def command(program, *arguments, code=0, **more):
+def command(program, *arguments, code=0, timeout=300, **more):
     done = subprocess.run(
         [Path(sys.executable).with_name(program), *map(str, arguments)],
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=timeout,
         **more,
     )
     assert done.returncode == code, done.stdout + done.stderr

@@ -102,7 +102,7 @@ def test_backdrops_have_the_spectrum_of_photographs():
 
 def test_the_bundled_rover_arrives_and_needs_its_ears():
     arguments = ("run", "rover", "--sim", "rover", "--fast", "--seed", 1234, "--episodes")
-    assert kit.casl(*arguments, 300)["success_rate"] >= 0.95
+    assert kit.casl(*arguments, 1000, timeout=900)["success_rate"] >= 0.95
     assert kit.casl(*arguments, 6, "--mute", "microphone")["success_rate"] <= 0.5
 
 
