@@ -32,6 +32,7 @@ from training_clock import Clock
 
 ROOT, CORES = Path(__file__).resolve().parents[1], joblib.cpu_count()
 PEERS = {"sample-factory": ["sample-factory==2.1.1"], "sb3-contrib": ["sb3-contrib", "opencv-python-headless"]}
+CASL_NEEDS = ["pydantic", "pyyaml", "soxr", "threadpoolctl", "tyro"]  # for the parts of casl that the peers are lent
 PLAIN = {
     "network": {"attention": False, "options": 1},
     "learner": {"optimiser": "adam", "learning_rate": 2e-3},
@@ -60,7 +61,7 @@ def python_of(peer: str) -> Path:
     python = folder / "bin" / "python"
     if not (folder / "installed").exists():
         venv.create(folder, with_pip=True)
-        packages = [f"torch=={version('torch').split('+')[0]}", "pydantic", "threadpoolctl", "tyro", *PEERS[peer]]
+        packages = [f"torch=={version('torch').split('+')[0]}", *CASL_NEEDS, *PEERS[peer]]
         subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True, stdout=sys.stderr)
         (folder / "installed").touch()
     return python
