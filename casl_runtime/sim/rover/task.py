@@ -89,7 +89,7 @@ class Rover(Actuated):
     def drive(self, commands: np.ndarray) -> Outcome:
         wanted = commands[:, ::2].clip((-1, -2), (1, 2))  # forward and turn, as far as the motors go
         is_waiting = self.target == NOBODY
-        is_still = (abs(wanted) < (STILL_SHARE * SPEED, STILL_SHARE * TURN)).all(axis=1)
+        is_still = np.all(abs(wanted) < (STILL_SHARE * SPEED, STILL_SHARE * TURN), axis=1)
         cost = self._cost()
         slip = self._grip * self.random.normal(1, SLIP, wanted.shape)
         self._speeds += self._nimbleness[:, None] * (wanted * slip - self._speeds)
