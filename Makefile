@@ -24,7 +24,7 @@ test-quick: .venv/installed
 # These need the trainer, the linters or a newer onnxruntime.
 NOT_LOWEST = training seams test_docs.py test_layout.py runtime/policy/test_providers.py
 test-lowest: .venv-lowest/installed
-	.venv-lowest/bin/pytest --numprocesses 2 --dist loadgroup -m "not training" $(NOT_LOWEST:%=--ignore tests/%)
+	.venv-lowest/bin/pytest --numprocesses 2 --dist loadgroup -m "not training and not long" $(NOT_LOWEST:%=--ignore tests/%)
 
 .venv-lowest/installed: pyproject.toml requirements-test.txt
 	$(PYTHON_LOWEST) -m venv .venv-lowest

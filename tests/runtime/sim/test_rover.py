@@ -100,6 +100,7 @@ def test_backdrops_have_the_spectrum_of_photographs():
     assert -1.2 < slope < -0.4  # along one row, a 1/f picture falls by about a half
 
 
+@pytest.mark.long
 def test_the_bundled_rover_arrives_and_needs_its_ears():
     arguments = ("run", "rover", "--sim", "rover", "--fast", "--seed", 1234, "--episodes")
     assert kit.casl(*arguments, 1000, timeout=900)["success_rate"] >= 0.95
