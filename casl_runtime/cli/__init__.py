@@ -9,15 +9,28 @@ import tyro
 from tyro.conf import DisallowNone, subcommand
 
 from casl_runtime.cli import console
-from casl_runtime.cli.arguments import DoctorArguments, InspectArguments, ReplayArguments, RunArguments
+from casl_runtime.cli.arguments import (
+    DemonstrateArguments,
+    DoctorArguments,
+    InspectArguments,
+    ReplayArguments,
+    RunArguments,
+)
 
 AnyArguments = (
     Annotated[RunArguments, subcommand("run")]
     | Annotated[ReplayArguments, subcommand("replay")]
     | Annotated[InspectArguments, subcommand("inspect")]
     | Annotated[DoctorArguments, subcommand("doctor")]
+    | Annotated[DemonstrateArguments, subcommand("demonstrate")]
 )
-MODULES = {RunArguments: "run", ReplayArguments: "replay", InspectArguments: "inspect", DoctorArguments: "doctor"}
+MODULES = {
+    RunArguments: "run",
+    ReplayArguments: "replay",
+    InspectArguments: "inspect",
+    DoctorArguments: "doctor",
+    DemonstrateArguments: "demonstrate",
+}
 
 
 def main() -> None:

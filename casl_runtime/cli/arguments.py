@@ -11,6 +11,15 @@ from tyro.conf import Positional, UseAppendAction, arg
 from casl_runtime.cli.console import Flag
 from casl_runtime.policy.providers import Provider
 
+WordsFolder = Annotated[
+    str,
+    arg(
+        metavar="FOLDER",
+        help="For the track: recorded words, in a folder for each of go, stop, left, right and other.",
+        help_behavior_hint="(default: synthesised words)",
+    ),
+]
+
 
 @dataclass(kw_only=True)
 class ActingArguments:
@@ -51,7 +60,8 @@ class RunArguments(DeviceArguments, ActingArguments):
     """Run a policy on a simulator, or on a camera and a microphone. It commands no robot."""
 
     sim: Annotated[str | None, arg(metavar="TASK")] = None
-    """Play this task: such as mining, rover, goal-search, doom-maze, atari:GAME, module:Class or a Gymnasium id."""
+    """Play this task: such as mining, rover, track-1, goal-search, atari:GAME, module:Class or a Gymnasium id."""
+    words: WordsFolder = ""
     episodes: int | None = None
     """With --sim, stop after this many. By default, 10, unless --seconds is given."""
     fast: Flag = False
@@ -65,7 +75,7 @@ class ReplayArguments(ActingArguments):
     """Run a policy over a bag or a video file, or over many with one summary."""
 
     recordings: Annotated[Positional[tuple[Path, ...]], arg(metavar="RECORDING")]
-    """A ROS 1 or ROS 2 bag, or a video file."""
+    """A ROS 1 or ROS 2 bag, a Donkeycar tub or a video file."""
     cluster: Annotated[str | None, arg(metavar="ADDRESS")] = None
     """Share the recordings out on this Ray cluster: HOST:PORT, or auto."""
     topic: Annotated[UseAppendAction[list[str]], arg(metavar="SENSOR=TOPIC")] = field(default_factory=list)
@@ -89,8 +99,27 @@ class ReplayArguments(ActingArguments):
 
 
 @dataclass(kw_only=True)
+class DemonstrateArguments:
+    """Record a scripted person who drives on a simulated track and talks, as a bag for `casl-train imitate`."""
+
+    task: Annotated[Positional[str], arg(metavar="TRACK")]
+    """A numbered track, such as track-1."""
+    bag: Annotated[Positional[Path], arg(metavar="BAG")]
+    """A new folder, or a new .mcap file."""
+    minutes: float = 10.0
+    words: WordsFolder = ""
+    width: int = 160
+    """Of the camera's frames, which are 4:3."""
+    fps: float = 14.985
+    seed: int = 0
+    """For the driver, the light and the voices."""
+    json: Flag = False
+    """Print the result as one JSON object."""
+
+
+@dataclass(kw_only=True)
 class InspectArguments:
-    """Describe a policy, a bag or a video file."""
+    """Describe a policy, a bag, a Donkeycar tub or a video file."""
 
     target: Annotated[Positional[str], arg(metavar="POLICY|RECORDING")]
     json: Flag = False

@@ -27,8 +27,8 @@ FIRST_READING_S = 10.0  # a device that opens and then gives nothing for this lo
 def main(arguments: RunArguments) -> dict[str, Any]:
     if arguments.sim and (arguments.camera or arguments.microphone):
         raise CaslError("give either --sim, or --camera and --microphone")
-    if not arguments.sim and (arguments.episodes is not None or arguments.fast):
-        raise CaslError("--episodes and --fast are for a simulator; add --sim TASK")
+    if not arguments.sim and (arguments.episodes is not None or arguments.fast or arguments.words):
+        raise CaslError("--episodes, --fast and --words are for a simulator; add --sim TASK")
     if not all(limit is None or limit > 0 for limit in (arguments.episodes, arguments.seconds)):
         raise CaslError("--episodes and --seconds must be above 0")
     policy = load_policy(arguments)
@@ -43,7 +43,7 @@ def _run_simulator(arguments: RunArguments, policy: Policy, task: str) -> dict[s
         muted=arguments.mute,
         sensors=simulator.sensor_settings(policy.contract),
     )
-    world = simulator.Simulation(task, policy.contract, arguments.seed, arguments.mute)
+    world = simulator.Simulation(task, policy.contract, arguments.seed, arguments.mute, arguments.words)
     episodes = arguments.episodes or (math.inf if arguments.seconds else DEFAULT_EPISODES)
 
     def status() -> str:

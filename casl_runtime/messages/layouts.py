@@ -56,8 +56,12 @@ def in_memory(data: Buffer) -> Read:
     return lambda size: memoryview(data)[:size]
 
 
-@cache
 def store(wire: Wire = "cdr") -> Typestore:
+    return _core_store(wire)
+
+
+@cache
+def _core_store(wire: Wire) -> Typestore:
     from rosbags.typesys import Stores, get_typestore
 
     return get_typestore(Stores.ROS1_NOETIC if wire == "ros1" else Stores.ROS2_HUMBLE)
@@ -106,7 +110,8 @@ def stamp_ns(stamp: Any) -> int:
 
 
 def build(type_name: str, *fields: Any) -> Any:
-    return store().types[type_name](*fields)
+    types = _audio_store("cdr") if type_name in _DEFINITIONS else store()
+    return types.types[type_name](*fields)
 
 
 def header(time_ns: int, frame_id: str = "") -> Any:

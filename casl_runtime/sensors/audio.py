@@ -38,6 +38,7 @@ from casl_runtime.util.times import SECOND
 DRIVER_TYPES = tuple(
     f"audio_common_msgs/msg/{name}" for name in ("AudioData", "AudioDataStamped", "Audio", "AudioStamped")
 )
+LONGEST_WINDOW_S = 10
 SPARE_S = 2  # of sound that is kept, beyond what a step could ask for
 TOO_MUCH_FOR_MONO = 1.7  # seconds of sound in each second of a bag
 # What `casl doctor` finds fault with.
@@ -316,11 +317,12 @@ class AudioSection(SensorSection):
 
     rate_hz: int = Field(16_000, ge=4_000, le=MAX_AUDIO_RATE_HZ)
     channels: int = Field(1, ge=1, le=MAX_AUDIO_CHANNELS)
+    window_s: float = Field(0.0, ge=0, le=LONGEST_WINDOW_S)
     recorded_rate_hz: int = Field(0, ge=0)
     recorded_channels: int = Field(0, ge=0)
 
     def sensor(self, name: str, rate_hz: float) -> Sensor:
-        samples = round(self.rate_hz / rate_hz)
+        samples = round(self.rate_hz * self.window_s) or round(self.rate_hz / rate_hz)
         return AudioSensor(name=name, rate_hz=self.rate_hz, samples=samples, channels=self.channels)
 
     @property

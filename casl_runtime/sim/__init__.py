@@ -24,11 +24,19 @@ TASKS = {
     "goal-search-sound": "goal_search:Sounded",
 }
 DOOM_SIZES = {"doom-maze": 4} | {f"doom-maze-{size}": size for size in range(5, 9)}
+TRACK = re.compile(r"track(?:-(\d{1,9}))?")  # a new course for each episode, or one course by its number
 ATARI = "atari:"
 GYMNASIUM_ID = re.compile(r"-v\d+$")
 
 
-def make(task: str, worlds: int = 1, seed: int = 0, practice: bool = False) -> Simulator:
+def make(task: str, worlds: int = 1, seed: int = 0, practice: bool = False, words: str = "") -> Simulator:
+    """`words` is a folder of recorded words, for the track."""
+    if TRACK.fullmatch(task):
+        from casl_runtime.sim.track.task import Track
+
+        return Track(worlds, seed, practice, track_number(task), words)
+    if words:
+        raise CaslError(f"nobody speaks in {task}; leave out --words, which is for the track")
     if task in TASKS:
         return pkgutil.resolve_name(f"{__name__}.{TASKS[task]}")(worlds, seed, practice)
     if task in DOOM_SIZES:
@@ -48,8 +56,24 @@ def make(task: str, worlds: int = 1, seed: int = 0, practice: bool = False) -> S
         if GYMNASIUM_ID.search(task):
             return custom.from_id(task, worlds, seed)
         return custom.from_class(task, worlds, seed, practice)
-    known = ", ".join([*TASKS, "doom-maze", f"{ATARI}GAME", "module:Class", "a Gymnasium id such as CartPole-v1"])
+    known = ", ".join(
+        [
+            *TASKS,
+            "track",
+            "track-NUMBER",
+            "doom-maze",
+            f"{ATARI}GAME",
+            "module:Class",
+            "a Gymnasium id such as CartPole-v1",
+        ]
+    )
     raise CaslError(f"there is no task called {task!r}; use one of: {known}")
+
+
+def track_number(task: str) -> int | None:
+    """Return the number of the one course that a task such as track-1 is played on."""
+    match = TRACK.fullmatch(task)
+    return int(match[1]) if match and match[1] else None
 
 
 def is_users(task: str) -> bool:
@@ -60,7 +84,7 @@ def is_users(task: str) -> bool:
 def task_of(policy: Contract) -> str:
     """Return the task that a policy was trained on. A policy file must never choose what Python imports."""
     task = str(policy.origin.get("task"))
-    if not (task in TASKS or task in DOOM_SIZES or task.startswith(ATARI)):
+    if not (task in TASKS or task in DOOM_SIZES or TRACK.fullmatch(task) or task.startswith(ATARI)):
         raise CaslError(f"the policy comes from {task!r}, which is not one of casl's own tasks; name the task yourself")
     return task
 

@@ -69,6 +69,28 @@ class Simulator(ABC):
         pass
 
 
+class Wrapper(Simulator):
+    """Another simulator, with whatever a subclass changes."""
+
+    def __init__(self, plain: Simulator, seed: int | np.random.Generator = 0) -> None:
+        super().__init__(plain.worlds, seed, plain.practice)
+        for name in ("interface", "max_reward", "clips_rewards", "has_success", "has_expert", "is_slow"):
+            setattr(self, name, getattr(plain, name))
+        self._plain = plain
+
+    def restart(self, rows: np.ndarray) -> None:
+        self._plain.restart(rows)
+
+    def advance(self, actions: np.ndarray) -> Outcome:
+        return self._plain.advance(actions)
+
+    def expert_action(self) -> np.ndarray:
+        return self._plain.expert_action()
+
+    def close(self) -> None:
+        self._plain.close()
+
+
 class Actuated(Simulator):
     """A world that takes an actuator's commands, and so any policy that drives that kind of actuator."""
 

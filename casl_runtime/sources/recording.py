@@ -1,4 +1,4 @@
-"""A bag or a video file, as one kind of source."""
+"""A bag, a Donkeycar tub or a video file, as one kind of source."""
 
 from __future__ import annotations
 
@@ -14,17 +14,22 @@ from casl_runtime.messages.topics import RUN_TOPIC
 from casl_runtime.policy.contract import Interface
 from casl_runtime.sensors.readings import Reading
 from casl_runtime.sources import bag, retime
+from casl_runtime.sources.tub import Tub, is_tub
 
 
 class Recording:
-    """A bag or a video file. It is streamed, and never changed."""
+    """A bag, a tub or a video file. It is streamed, and never changed."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         if not (self.path.is_file() or self.path.is_dir()):
             raise CaslError(f"there is no recording at {self.path}")
-        if is_bag(self.path):
-            self.source: Any = Bag(self.path)
+        if is_tub(self.path):
+            self.source: Any = Tub(self.path)
+        elif next(self.path.glob("record_*.json"), None):
+            raise CaslError(f"{self.path} is a tub of Donkeycar 3 or before; run its convert_to_tub_v2.py on it first")
+        elif is_bag(self.path):
+            self.source = Bag(self.path)
         else:
             from casl_runtime.sources.video import Video
 
@@ -49,7 +54,7 @@ class Recording:
     ) -> Iterator[Reading]:
         if not isinstance(self.source, Bag):
             if topics:
-                raise CaslError(f"{self.path} is a video file, which has no topics; leave out --topic")
+                raise CaslError(f"{self.path} is not a bag, and has no topics; leave out --topic")
             return self.source.readings(policy, muted, from_ns)
         open_sensors = partial(bag.BagSensors, self.source, policy, muted, topics or {}, formats or {})
         sensors = open_sensors()

@@ -33,11 +33,13 @@ def is_greedy(policy: Contract, choice: str) -> bool:
 class Simulation:
     """One world of a task, for a policy that fits it."""
 
-    def __init__(self, task: str, policy: Interface, seed: int = 0, muted: Collection[str] = ()) -> None:
+    def __init__(
+        self, task: str, policy: Interface, seed: int = 0, muted: Collection[str] = (), words: str = ""
+    ) -> None:
         self.task = task
         self._actions = policy.actions
         self._actuator = policy.actions.actuator
-        self._world = sim.make(task, seed=seed)
+        self._world = sim.make(task, seed=seed, words=words)
         self.interface = self._world.interface
         self.is_actuated = isinstance(self._world, Actuated)
         self.time_ns = time.time_ns()

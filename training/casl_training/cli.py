@@ -14,6 +14,7 @@ import tyro
 from tyro.conf import DisallowNone, Positional, arg
 
 from casl_runtime.cli import console
+from casl_runtime.cli.arguments import WordsFolder
 from casl_runtime.errors import CaslError
 from casl_training import presets
 from casl_training.experiments.paper import Paper
@@ -32,7 +33,8 @@ if TYPE_CHECKING:
     from casl_training.checkpoint import Checkpoint
     from casl_training.progress import Progress
 
-NEEDED = ("torch", "joblib", "threadpoolctl", "onnxscript", "safetensors", "tensorboard", "matplotlib")
+NEEDED = ("torch", "joblib", "threadpoolctl", "onnxscript", "safetensors", "tensorboard", "matplotlib", "transformers")
+UNGROUPED = ("task", "words", "steps")  # the settings that the command line does not take straight from Settings
 
 
 @dataclass(kw_only=True)
@@ -53,7 +55,7 @@ class Learn:
     resume: console.Flag = False
     """Carry on from the checkpoint in --out, with its settings. Settings that you give replace them."""
     init: Path | None = None
-    """Begin with the network of the run in this folder, which may be of another task or of recordings."""
+    """Begin with the network of this run or policy, which may be of another task or of recordings."""
     json: console.Flag = False
     """Print the result as one JSON object."""
     network: NetworkSettings = field(default_factory=NetworkSettings)
@@ -72,7 +74,8 @@ class Train(Learn):
     """
 
     task: Annotated[Positional[str], arg(metavar="TASK")]
-    """mining, door, door-random-key, rover, goal-search, doom-maze, atari:GAME, module:Class or a Gymnasium id."""
+    """Such as mining, door, rover, track, goal-search, doom-maze, atari:GAME, module:Class or a Gymnasium id."""
+    words: WordsFolder = ""
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
 
 
@@ -90,17 +93,19 @@ class Sweep(Train):
 
 @dataclass(kw_only=True)
 class Imitate(Learn):
-    """Learn to drive as a person did in recorded bags, and write DIR/policy.onnx. Ctrl-C saves and exports."""
+    """Learn to drive, and to obey words, as a person did, and write DIR/policy.onnx. Ctrl-C saves and exports."""
 
-    bags: Annotated[Positional[tuple[Path, ...]], arg(metavar="BAG")] = ()
+    data: Annotated[Positional[tuple[Path, ...]], arg(metavar="DATA")] = ()
+    """Bags, or Donkeycar tubs."""
     config: Annotated[Path | None, arg(metavar="ROBOT.yaml")] = None
-    """Names the sensors, the rate, the command topic and the actions."""
-    hold_out: Annotated[tuple[Path, ...], arg(metavar="BAG")] = ()
-    """Only tested on. By default, every fifth recording."""
+    """Names the sensors, the rate, the command topic and the actions. It is not needed for one camera, at most one
+    microphone and one topic of commands."""
+    hold_out: Annotated[tuple[Path, ...], arg(metavar="DATA")] = ()
+    """Only tested on. By default, every fifth recording, or the last fifth of an only one."""
     epochs: int | None = None
-    """Passes over the recordings. By default 10, or more if they are short."""
+    """Passes over the recordings. By default 16, or more if they are short."""
     cache: Path | None = None
-    """The folder for decoded steps, which runs can share. By default, DIR/cache."""
+    """The folder for decoded steps and their features, which runs can share. By default, DIR/cache."""
 
 
 def main() -> None:
@@ -139,27 +144,37 @@ def _sweep(command: Sweep) -> dict[str, Any]:
 
 
 def _imitate(command: Imitate) -> dict[str, Any]:
-    from casl_training.imitation import robot_description
+    from casl_training.imitation import robot_description, usual_robot
 
-    if not command.bags or not command.config:
-        raise CaslError("write: casl-train imitate BAG... --config ROBOT.yaml --out DIR")
+    if not command.data:
+        raise CaslError("write: casl-train imitate DATA..., where each is a bag or a Donkeycar tub")
     if command.epochs is not None and (command.epochs < 1 or command.steps):
         raise CaslError("give either --steps, or --epochs of 1 or more")
-    described = robot_description.read(command.config)
+    robot = robot_description.read(command.config) if command.config else None
     progress, folder, resumed, init = _plan(command, presets.defaults(IMITATE))
-    if progress.settings.learner.algorithm != "guided":
+    settings, earlier = progress.settings, resumed or init
+    if settings.learner.algorithm != "guided":
         raise CaslError("recordings have no rewards, so they can only be copied; use --learner.algorithm guided")
     from casl_training.imitation.cloning import clone_behaviour
+    from casl_training.imitation.curriculum import prepare_curriculum
     from casl_training.imitation.splits import Splits
 
-    splits = Splits.of(described, command.bags, command.hold_out, command.cache or folder / "cache")
+    if not robot:
+        robot = usual_robot.robot_like(earlier.interface) if earlier else usual_robot.usual_robot(command.data)
+    robot = robot.widened_for(settings.network)
+    cache = command.cache or folder / "cache"
+    splits = Splits.of(robot, command.data, command.hold_out, cache, chooses_epoch=not settings.network.is_pretrained)
     found = splits.summary()
     print(console.as_text({"found": found}), file=sys.stderr)
+    curriculum = prepare_curriculum(splits, settings, earlier, is_resumed=resumed is not None)
+    print(console.as_text(curriculum.summary), file=sys.stderr)
+
+    changes: presets.Changes = {"network": {"found_cues": curriculum.cues}}
     if command.epochs or not (command.steps or resumed):
-        settings = presets.changed(progress.settings, {"steps": splits.steps(command.epochs)})
-        progress = progress.model_copy(update={"settings": settings})
-    result = clone_behaviour(splits, progress, folder, command.machine, resumed, init)
-    return {"found": found} | result if command.json else result
+        changes["steps"] = curriculum.steps(command.epochs)
+    progress = progress.model_copy(update={"settings": presets.changed(settings, changes)})
+    result = clone_behaviour(splits, curriculum, progress, folder, command.machine, resumed, init)
+    return {"found": found | curriculum.summary} | result if command.json else result
 
 
 def _plan(command: Learn, defaults: Settings) -> tuple[Progress, Path, Checkpoint | None, Checkpoint | None]:
@@ -196,13 +211,14 @@ def _typed_over(command: Learn, base: Settings) -> Settings:
     """Lay the presets over the base, and then each setting that was typed."""
     base = presets.applied(base, command.preset)
     again = _parsed(_with(command, base))
-    groups = {name: getattr(again, name) for name in Settings.model_fields if name not in ("task", "steps")}
-    return Settings(task=base.task, steps=base.steps if command.steps is None else command.steps, **groups)
+    groups = {name: getattr(again, name) for name in Settings.model_fields if name not in UNGROUPED}
+    steps = base.steps if command.steps is None else command.steps
+    return Settings(task=base.task, words=getattr(command, "words", "") or base.words, steps=steps, **groups)
 
 
 def _with(command: Any, settings: Settings) -> Any:
     return replace(
-        command, json=False, resume=False, **{name: value for name, value in settings if name not in ("task", "steps")}
+        command, json=False, resume=False, **{name: value for name, value in settings if name not in UNGROUPED}
     )
 
 

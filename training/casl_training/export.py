@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,14 +14,16 @@ from torch import Tensor, nn
 from casl_runtime.errors import CaslError
 from casl_runtime.policy.contract import METADATA_KEY, Contract, StateTensor
 from casl_runtime.policy.inference import CONTROLS, OUTPUTS, Policy
-from casl_runtime.sim.base import Simulator
+from casl_runtime.sim.base import Simulator, as_inputs
 from casl_runtime.util.files import replacing
 from casl_training.collection.rollout import tensors
 from casl_training.models.network import Network
 from casl_training.models.options import pick
+from casl_training.pretrained.senses import Senses
+from casl_training.system.tracing import traced
 
-OPSET, IR_VERSION = 18, 10  # old enough for the onnxruntime that Python 3.10 and Jetsons get
 TOLERANCE = 1e-3
+CHECKED_STEPS, PRETRAINED_CHECKED_STEPS = 1000, 200  # each of the second takes ten times as long
 
 
 class Graph(nn.Module):
@@ -43,17 +43,20 @@ class Graph(nn.Module):
         choice = step.choice
         chances = pick(choice.probabilities, choice.action) if network.options.is_continuous else choice.probabilities
         return (
-            dict(zip(OUTPUTS, (step.action, chances, choice.option, step.attention), strict=True))
+            dict(zip(OUTPUTS, (step.action, chances, choice.option, step.shown_attention), strict=True))
             | {f"next.{name}": step.state[name].clone() for name in self.state}
             | network.explain(step, state, reset)
         )
 
 
-def export(network: Network, path: Path, origin: dict[str, Any], world: Simulator) -> float:
+def export(
+    network: Network, path: Path, origin: dict[str, Any], world: Simulator, senses: Senses | None = None
+) -> float:
     """Write the policy, after checking it on steps of `world`. Returns the largest difference seen."""
     with replacing(path) as draft:
-        draft.write_bytes(to_onnx(network, origin).SerializeToString())
-        difference = disagreement(network, Policy(draft), world)
+        draft.write_bytes(to_onnx(network, origin, senses).SerializeToString())
+        steps = PRETRAINED_CHECKED_STEPS if senses and senses.encoders else CHECKED_STEPS
+        difference = disagreement(network, Policy(draft), world, steps, senses)
         if not difference <= TOLERANCE:
             raise CaslError(
                 f"the export differs from PyTorch by {difference:.2g} (the limit is {TOLERANCE}), so {path} was not"
@@ -63,7 +66,9 @@ def export(network: Network, path: Path, origin: dict[str, Any], world: Simulato
 
 
 @torch.no_grad()
-def disagreement(network: Network, policy: Policy, world: Simulator, steps: int = 1000) -> float:
+def disagreement(
+    network: Network, policy: Policy, world: Simulator, steps: int = CHECKED_STEPS, senses: Senses | None = None
+) -> float:
     """Return the largest difference in any output, with each side carrying its own state through resets."""
     random = np.random.default_rng(0)
     graph = Graph(network)
@@ -72,9 +77,10 @@ def disagreement(network: Network, policy: Policy, world: Simulator, steps: int 
     differences = []
     tipped = 0
     for index in range(steps):
-        raw = tensors(world.observe())
+        observed = as_inputs(world.observe())
+        raw = tensors(senses.perceive(observed) if senses else observed)
         noise = random.random(network.interface.noise_size, np.float32)
-        inputs = {name: raw[name][0].numpy() for name in graph.sensors}
+        inputs = {name: observed[name][0] for name in graph.sensors}
         before = {name: torch.from_numpy(array) for name, array in theirs.items()}
         greedy = index % 2 == 0
         decision, theirs = policy.step(inputs, theirs, reset, noise, greedy)
@@ -104,7 +110,7 @@ def _largest(arrays: Iterable[np.ndarray | float]) -> float:
     return float(np.max([np.max(array) for array in arrays]))  # unlike max(), this keeps a NaN
 
 
-def to_onnx(network: Network, origin: dict[str, Any]) -> onnx.ModelProto:
+def to_onnx(network: Network, origin: dict[str, Any], senses: Senses | None = None) -> onnx.ModelProto:
     graph = Graph(network).eval()
     interface = network.interface
     state = network.blank_state(1)
@@ -113,26 +119,13 @@ def to_onnx(network: Network, origin: dict[str, Any]) -> onnx.ModelProto:
         *state.values(),
         *(torch.tensor([True]), torch.zeros(1, interface.noise_size), torch.tensor([True]), torch.tensor([-1])),
     )
-    for name in ("torch.onnx", "onnx_ir"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            graph,
-            example,
-            input_names=[*(f"sensor.{name}" for name in graph.sensors), *(f"state.{n}" for n in state), *CONTROLS],
-            output_names=list(graph(*example)),
-            opset_version=OPSET,
-            verbose=False,
-        )
-    assert program is not None
-    model = program.model_proto
-    model.ir_version = IR_VERSION
-    # The exporter's notes hold stack traces, and with them the paths of the machine that trained.
-    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output):
-        part.ClearField("metadata_props")
+    inputs = [*(f"sensor.{name}" for name in graph.sensors), *(f"state.{name}" for name in state), *CONTROLS]
+    model = traced(graph, example, inputs, list(graph(*example)))
+    senses = senses or Senses(interface)
+    for name, encoder in senses.encoders.items():
+        encoder.placed_before(model, f"sensor.{name}")
     contract = Contract(
-        **dict(interface),
+        **dict(senses.interface),
         options=network.options.count,
         state=tuple(
             StateTensor.model_validate({"name": name, "shape": tensor.shape[1:], "dtype": tensor.numpy().dtype.name})

@@ -26,8 +26,8 @@ class KeepLatest:
         return Review(episodes, is_checkpoint_due or is_last)
 
 
-class KeepBest(KeepLatest):
-    """Validates every so many steps and at the end, and saves if that beats the rest. The curve is of the scores."""
+class KeepScored(KeepLatest):
+    """Scores the weights every so many steps and at the end, and saves them each time. The curve is of the scores."""
 
     def __init__(self, score: Callable[[Network], float], every_steps: int) -> None:
         self._score = score
@@ -35,7 +35,6 @@ class KeepBest(KeepLatest):
 
     def begin(self, network: Network, steps: int, is_resumed: bool) -> None:
         self._network = network
-        self._best = self._score(network) if is_resumed else -math.inf
         self._validated_steps = steps
         self._has_scored = is_resumed
 
@@ -47,7 +46,19 @@ class KeepBest(KeepLatest):
         score = self._score(self._network)
         self._validated_steps = steps
         self._has_scored = True
-        is_best = score >= self._best
+        return Review([Episode(score, None)], should_save=True)
+
+
+class KeepBest(KeepScored):
+    """Saves only the weights whose score beats all before."""
+
+    def begin(self, network: Network, steps: int, is_resumed: bool) -> None:
+        super().begin(network, steps, is_resumed)
+        self._best = self._score(network) if is_resumed else -math.inf
+
+    def review(self, steps: int, episodes: list[Episode], is_checkpoint_due: bool, is_last: bool) -> Review:
+        review = super().review(steps, episodes, is_checkpoint_due, is_last)
+        is_best = review.should_save and review.episodes[0].total_reward >= self._best
         if is_best:
-            self._best = score
-        return Review([Episode(score, None)], is_best)
+            self._best = review.episodes[0].total_reward
+        return review._replace(should_save=is_best)

@@ -6,8 +6,8 @@ from functools import reduce
 from typing import Any
 
 from casl_runtime.errors import CaslError
-from casl_runtime.sim import ATARI, DOOM_SIZES, is_users
-from casl_training.settings import Settings
+from casl_runtime.sim import ATARI, DOOM_SIZES, TRACK, is_users
+from casl_training.settings import PRETRAINED, Settings
 
 Changes = dict[str, Any]  # nested as Settings is
 IMITATE = "imitate"  # the task of a policy that learns from recordings
@@ -26,6 +26,11 @@ PRESETS: dict[str, Changes] = {
     "v-o-lstm": {"network": _VIDEO | _PLAIN | {"options": 2}},
     "v-a-o-lstm": {"network": _PLAIN | {"options": 2}},
     "casl": {"network": {"attention": True, "options": 2}},
+    # For imitate with hours of recordings, or with no pretrained model at hand.
+    "from-scratch": {
+        "network": {"encoder": "scene"},
+        "learner": {"rollout_steps": 24, "learning_rate": 1.2e-2, "change_weight": 4.0},
+    },
     "sum": {"network": {"fusion": "sum"}},
     # For Atari on a GPU with many cores.
     "gpu": {
@@ -100,6 +105,11 @@ _ROVER: Changes = {
     "network": {"sound": "peaks", "memory_width": 96},
     "learner": {"worlds": 128, "rollout_steps": 32, "minibatches": 8, "learning_rate": 1e-2, "rest_weight": 20.0},
 }
+_IMITATE: Changes = {
+    "network": {"encoder": PRETRAINED, "greedy_value": "mean"},
+    "learner": {"rollout_steps": 16, "learning_rate": 3e-3},
+}
+_TRACK: Changes = {"steps": 150_000, "network": {"encoder": PRETRAINED}, "learner": {"change_weight": 4.0}}
 _GOAL_SEARCH: Changes = {
     "steps": 5_000_000,
     "network": {
@@ -145,7 +155,9 @@ def defaults(task: str) -> Settings:
     elif task.startswith("rover"):
         groups = [_GUIDED, _ROVER]
     elif task == IMITATE:
-        groups = [_GUIDED, {"network": {"greedy_value": "mean"}, "learner": {"change_weight": 4.0}}]
+        groups = [_GUIDED, _IMITATE]
+    elif TRACK.fullmatch(task):
+        groups = [_GUIDED, _TRACK]
     elif task in DOOM_SIZES:
         groups = [_GUIDED, _DOOM]
     elif task.startswith("goal-search"):

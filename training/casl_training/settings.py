@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, model_validator
-from tyro.conf import arg
+from tyro.conf import Suppress, arg
 
 from casl_runtime.util.records import Record
 
 HEAVY_ENCODERS = ("residual", "paper")
+PRETRAINED, FROM_SCRATCH = "pretrained", "scene"  # among pretrained encoders, a sensor with none has the second
 MAX_ROLLOUT = 1 << 18  # steps over all worlds. So many of Atari's take 8 GB
 
 MEMORIES = tuple(module.name for module in pkgutil.iter_modules([str(Path(__file__).with_name("memories"))]))
@@ -41,15 +42,36 @@ class MapSettings(Record):
     """An LSTM forms the query."""
 
 
+class CueSettings(Record):
+    """The sounds that a recorded driver was found to obey."""
+
+    sensor: str
+    go: bool = False
+    stop: bool = False
+    modes: int = Field(1, ge=1)  # ways to drive, each named by a sound of its own unless there is only one
+
+    @property
+    def count(self) -> int:
+        return self.go + self.stop + self.modes * (self.modes > 1)
+
+
 class NetworkSettings(Record):
     """The network's parts and sizes."""
 
     sensors: tuple[str, ...] = ()
     """The task's sensors that the network is given. By default, all."""
-    encoder: Literal["light", "strided", "residual", "paper", "scene", "cells"] = "light"
+    encoder: Literal["light", "strided", "residual", "paper", "scene", "cells", "pretrained"] = "light"
     """light: large patches, for gridworlds. strided: small patches and a convolution, for games. residual: IMPALA's
     three stages, for a GPU. paper: three 3x3 stride-2 convolutions, on the sound too. scene: for real cameras and
-    microphones. cells: for a picture with a pixel to each cell of a maze."""
+    microphones. cells: for a picture with a pixel to each cell of a maze. pretrained: a frozen ResNet for each
+    camera, and Whisper for each microphone of one channel."""
+    models: Annotated[tuple[str, ...], arg(metavar="SENSOR=MODEL")] = ()
+    """Another pretrained model for a sensor: a ResNet or a Whisper, by its name on Hugging Face or as a folder. Or
+    scene, to learn that sensor's encoder from scratch."""
+    cues: bool = True
+    """In imitate, find the words that the driver obeyed, and let the first pretrained microphone act only through
+    them. Without this, its features go to the memory like any sensor's."""
+    found_cues: Suppress[CueSettings | None] = None
     sound: Literal["log-mel", "peaks", "mfcc"] = "log-mel"
     """The picture made of each audio window. peaks is for whistles: it adds how far each band stands out, and the
     strongest tone's course, with layers of its own. mfcc is stretched to 84x84, as in the paper's code."""
@@ -76,6 +98,10 @@ class NetworkSettings(Record):
     """Of a continuous action. mean suits a driver who steers in taps: it averages the likelier direction and zero."""
     option_epsilon: float = Field(0.1, ge=0, le=1)
     """The chance that a new option is drawn at random and not by its value."""
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.encoder == PRETRAINED or bool(self.models)
 
 
 class LearnerSettings(Record):
@@ -134,6 +160,7 @@ class FaultSettings(Record):
 
 class Settings(Record):
     task: str
+    words: str = ""
     steps: int = Field(1_500_000, ge=1)
     seed: int = Field(0, ge=0, lt=1 << 63)
     network: NetworkSettings = NetworkSettings()

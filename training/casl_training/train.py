@@ -17,13 +17,14 @@ import torch
 
 from casl_runtime import sim
 from casl_runtime.errors import CaslError
+from casl_runtime.policy.contract import Interface
 from casl_runtime.sim.base import Episode, Simulator
 from casl_runtime.util.process import stop_requests
 from casl_training import checkpoint
 from casl_training.algorithms.base import Learner
 from casl_training.algorithms.registry import make_learner
 from casl_training.checkpoint import Checkpoint
-from casl_training.collection import faults
+from casl_training.collection import faults, perceived
 from casl_training.collection.pipeline import in_turn, overlapped
 from casl_training.collection.rollout import Rollout
 from casl_training.collection.vector_env import SimulatorFactory
@@ -31,8 +32,9 @@ from casl_training.collection.workers import WorkerError
 from casl_training.export import export
 from casl_training.keepers import KeepLatest
 from casl_training.models.network import network_on
+from casl_training.pretrained.senses import Senses, widened
 from casl_training.progress import Progress
-from casl_training.settings import ClusterSettings, MachineSettings, Settings
+from casl_training.settings import ClusterSettings, MachineSettings, NetworkSettings, Settings
 from casl_training.system import gpu
 from casl_training.system.hardware import set_up, settle
 from casl_training.system.logger import open_logger
@@ -48,6 +50,7 @@ class Trainer:
     learner: Learner
     rollouts: Iterator[Rollout]
     steps: int
+    senses: Senses
 
     def advance(self) -> tuple[list[Episode], dict[str, float]]:
         """Collect one rollout and learn from it. Returns the episodes that ended, and figures to log."""
@@ -69,9 +72,15 @@ def start(
     init: Checkpoint | None = None,
     make: SimulatorFactory | None = None,
     replicas: Replicas = ALONE,
+    senses: Senses | None = None,
 ) -> Iterator[Trainer]:
-    """Set a run up. `make` gives the worlds, if they are not those of `settings.task`."""
-    make = partial(faults.make, make or partial(sim.make, settings.task, practice=True), settings.faults)
+    """Set a run up. `make` gives the worlds, if they are not `settings.task`'s, as `senses` have perceived them."""
+    make = make or partial(sim.make, settings.task, practice=True, words=settings.words)
+    make = partial(faults.make, make, settings.faults)
+    if senses is None and settings.network.is_pretrained:
+        with closing(make(1, 0)) as task:
+            senses = senses_for(task.interface, settings.network, resumed or init)
+        make = partial(perceived.make, make, senses)
     with closing(make(1, 0)) as task:
         machine = settle(machine, settings, task.is_slow)
     steps = resumed.progress.steps if resumed else 0
@@ -93,7 +102,20 @@ def start(
             init.lend_weights(network)
         rollouts = (overlapped if machine.workers else in_turn)(network, settings, make, seed, machine)
         with closing(rollouts):
-            yield Trainer(settings, machine, learner, rollouts, steps)
+            used = senses.used_by(network.interface) if senses else Senses(network.interface)
+            yield Trainer(settings, machine, learner, rollouts, steps, used)
+
+
+def senses_for(offered: Interface, settings: NetworkSettings, earlier: Checkpoint | None) -> Senses:
+    """Return the pretrained encoders of the run that is carried on from, or else fetch them."""
+    if not earlier:
+        return Senses.pretrained(offered, settings)
+    kept = earlier.progress.settings.network
+    if (kept.encoder, kept.models) != (settings.encoder, settings.models):
+        raise CaslError(f"the network in {earlier.path} has other encoders; leave out --init, or keep to its own")
+    interface = offered.model_copy(update={"sensors": widened(offered.sensors, settings)})
+    earlier.require_sensors(interface.model_copy(update={"sensors": interface.some(settings.sensors)}))
+    return Senses(interface, earlier.senses.encoders)
 
 
 def learn(
@@ -107,11 +129,12 @@ def learn(
     keeper: KeepLatest | None = None,
     is_quiet: bool = False,
     replicas: Replicas = ALONE,
+    senses: Senses | None = None,
 ) -> tuple[Progress, Trainer]:
     """Train to the end or to Ctrl-C, keeping a checkpoint and the logs in `folder`. Returns the progress last saved."""
     keeper = keeper or KeepLatest()
     total = progress.settings.steps
-    with start(progress.settings, machine, resumed, init, make, replicas) as trainer, stop_requests() as stop:
+    with start(progress.settings, machine, resumed, init, make, replicas, senses) as trainer, stop_requests() as stop:
         if replicas.rank:  # only the first logs and saves
             while trainer.steps < total:
                 trainer.advance()
@@ -131,7 +154,7 @@ def learn(
                 if review.should_save:
                     news = {"steps": trainer.steps, "seconds": seconds, "curve": tuple(logger.curve)}
                     progress = progress.model_copy(update=news)
-                    checkpoint.save(folder, progress, trainer.learner)
+                    checkpoint.save(folder, progress, trainer.learner, trainer.senses)
                 if is_last or (is_due and review.should_save):
                     logger.draw()
 
@@ -166,8 +189,8 @@ def train(
         _, trainer = learn(progress, folder, machine, resumed, init)
         machine = trainer.machine
     saved = Checkpoint.read(folder)
-    with closing(sim.make(progress.settings.task)) as world:
-        result = publish(saved, machine, world)
+    with closing(sim.make(progress.settings.task, words=progress.settings.words)) as world:
+        result = publish(saved, machine, perceived.windowed(world, saved.interface))
     if curve := saved.progress.curve:
         result |= curve[-1].model_dump(include={"mean_return", "success_rate"})
     return result
@@ -202,7 +225,7 @@ def publish(saved: Checkpoint, machine: MachineSettings, world: Simulator, **mor
         **more,
     }
     with stop_requests(), set_up():  # an impatient second Ctrl-C must not cost the policy
-        difference = export(saved.network(), path, origin, world)
+        difference = export(saved.network(), path, origin, world, saved.senses)
     return {
         "policy": str(path),
         "steps": progress.steps,

@@ -131,7 +131,9 @@ class Learner(ABC):
     def losses(
         self, readings: Readings, state: State, experience: Experience, targets: Targets
     ) -> tuple[dict[str, Tensor], Heads, Tensor]:
-        heads, attention = self.network.unroll(readings, state, experience.reset)
+        heads, attention = self.network.unroll(
+            readings, state, self.network.forgets(experience.reset, experience.last_option)
+        )
         probabilities = heads.logits_under(experience.option).softmax(dim=-1)
         value = pick(heads.values, experience.option)
         losses = {
@@ -139,7 +141,7 @@ class Learner(ABC):
             "value": 0.5 * (targets.returns - value).square().mean(),
             "entropy": -targets.entropy_bonus * entropy(probabilities),
         }
-        if self.network.options.count > 1:
+        if self.network.options.count > 1 and not self.network.latch:
             losses["termination"] = termination_loss(heads, experience.last_option, experience.reset, self.settings)
         if self.network.attention.score:
             losses["attention_entropy"] = -self.settings.attention_entropy * entropy(attention)
@@ -156,6 +158,6 @@ class Learner(ABC):
         }
         for option in range(policies.shape[2]):
             figures[f"options/usage_{option}"] = (experience.option == option).float().mean()
-        for name, weight in zip(self.network.interface.by_name, attention.mean(dim=(0, 1)), strict=True):
+        for name, weight in zip(self.network.attended, attention.mean(dim=(0, 1)), strict=True):
             figures[f"attention/{name}"] = weight
         return figures

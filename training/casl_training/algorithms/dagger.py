@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,10 +19,7 @@ class Dagger(Learner):
 
     @cached_property
     def _standing_still(self) -> Tensor:
-        """The action that gives the safe command, as probabilities."""
-        actions = self.network.interface.actions
-        action = actions.from_commands(np.array([actions.actuator.safe_command(None)]))
-        return self.network.options.shares(torch.tensor(action, dtype=torch.float32, device=self.network.device))
+        return self.network.options.standing_still(self.network.interface.actions)
 
     @cached_property
     def _steps_stood(self) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from casl_runtime.sim.base import Observation, Outcome, Simulator, as_inputs
+from casl_runtime.sim.base import Observation, Outcome, Simulator, Wrapper, as_inputs
 from casl_training.settings import FaultSettings
 
 WELL, BLANK, NOISY = range(3)
@@ -17,19 +17,14 @@ def make(plain: Callable[[int, int], Simulator], settings: FaultSettings, worlds
     return Faulty(simulator, settings, seed) if settings.dropout or settings.corruption else simulator
 
 
-class Faulty(Simulator):
+class Faulty(Wrapper):
     def __init__(self, plain: Simulator, settings: FaultSettings, seed: int) -> None:
-        super().__init__(plain.worlds, np.random.default_rng([seed, 1]), plain.practice)
-        for name in ("interface", "max_reward", "clips_rewards", "has_success", "has_expert", "is_slow"):
-            setattr(self, name, getattr(plain, name))
-        self._plain, self._sensors = plain, plain.interface.some(settings.sensors)
+        super().__init__(plain, np.random.default_rng([seed, 1]))
+        self._sensors = plain.interface.some(settings.sensors)
         # A new condition is drawn now and then. It may be the old one again, which lengthens a burst.
         self._shares = (1 - settings.dropout - settings.corruption, settings.dropout, settings.corruption)
         self._change = 1 / (settings.burst_steps * self._shares[WELL])
         self.conditions = self._draw()  # [sensor, world]
-
-    def restart(self, rows: np.ndarray) -> None:
-        self._plain.restart(rows)
 
     def observe(self, rows: np.ndarray | slice = slice(None)) -> Observation:
         observation = as_inputs(self._plain.observe(rows))
@@ -42,13 +37,7 @@ class Faulty(Simulator):
     def advance(self, actions: np.ndarray) -> Outcome:
         changes = self.random.random(self.conditions.shape) < self._change
         self.conditions = np.where(changes, self._draw(), self.conditions)
-        return self._plain.advance(actions)
-
-    def expert_action(self) -> np.ndarray:
-        return self._plain.expert_action()
-
-    def close(self) -> None:
-        self._plain.close()
+        return super().advance(actions)
 
     def _draw(self) -> np.ndarray:
         return self.random.choice(3, (len(self._sensors), self.worlds), p=self._shares)

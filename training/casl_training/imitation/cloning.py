@@ -1,4 +1,4 @@
-"""Behaviour cloning: the training loop on recorded demonstrations, keeping the epoch that does best in validation."""
+"""Behaviour cloning: the training loop on recorded demonstrations."""
 
 from __future__ import annotations
 
@@ -9,42 +9,61 @@ from typing import Any
 
 from casl_training.checkpoint import Checkpoint
 from casl_training.imitation import metrics
-from casl_training.imitation.playback import Playback
+from casl_training.imitation.curriculum import Curriculum
+from casl_training.imitation.playback import CLIP_STEPS, Playback
 from casl_training.imitation.splits import Splits
-from casl_training.keepers import KeepBest
+from casl_training.keepers import KeepBest, KeepScored
 from casl_training.progress import Progress
 from casl_training.settings import MachineSettings
 from casl_training.train import learn, publish
 
 MOST_VALIDATIONS = 20
+CURVE_POINTS = 5  # when no epoch is chosen by them
+SAMPLED_CLIPS = 32  # of the training steps, on which those are scored
 
 
 def clone_behaviour(
     splits: Splits,
+    curriculum: Curriculum,
     progress: Progress,
     folder: Path,
     machine: MachineSettings,
     resumed: Checkpoint | None = None,
     init: Checkpoint | None = None,
 ) -> dict[str, Any]:
-    """Learn, export and score. The checkpoint is always the best epoch's, and --resume goes on from there."""
-    interface, total = splits.interface, progress.settings.steps
-    epochs_between_validations = math.ceil(total / splits.epoch_steps / MOST_VALIDATIONS)
-    keeper = KeepBest(partial(metrics.validation_score, splits=splits), epochs_between_validations * splits.epoch_steps)
-    make = partial(Playback, interface, splits.training, practice=True)
-    progress, trainer = learn(progress, folder, machine, resumed, init, make=make, keeper=keeper)
+    """Learn, export and score. If steps were set aside to choose the epoch by, the checkpoint is the best epoch's."""
+    total, epoch_steps = progress.settings.steps, curriculum.epoch_steps
+    score = partial(metrics.mean_r2, curriculum=curriculum)
+    keeper: KeepScored
+    if curriculum.validation:
+        epochs_between_validations = math.ceil(total / epoch_steps / MOST_VALIDATIONS)
+        keeper = KeepBest(partial(score, steps=curriculum.validation), epochs_between_validations * epoch_steps)
+    else:
+        pieces = [
+            each.part(at, at + CLIP_STEPS) for each in curriculum.training for at in range(0, each.length, CLIP_STEPS)
+        ]
+        pieces = [each for each in pieces if each.is_known.any()]
+        sample = pieces[:: math.ceil(len(pieces) / SAMPLED_CLIPS)]
+        keeper = KeepScored(partial(score, steps=sample), math.ceil(total / CURVE_POINTS))
+    if curriculum.senses.encoders and machine.workers is None:  # a worker would take longer to start than it saves
+        machine = machine.model_copy(update={"workers": 0})
+    clips = not curriculum.remembers_sound
+    make = partial(Playback, curriculum.interface, curriculum.training, practice=True, clips=clips)
+    progress, trainer = learn(
+        progress, folder, machine, resumed, init, make=make, keeper=keeper, senses=curriculum.senses
+    )
 
     best = Checkpoint.read(folder)
     network = trainer.learner.network
     best.lend_weights(network)
-    world = Playback(interface, splits.validation, 1, 0, practice=False)
+    world = Playback(splits.interface, splits.validation or splits.training, 1, 0, practice=False)
     result = publish(best, trainer.machine, world, timing=splits.timing)
-    held_out, findings = metrics.examine(network, splits)
+    held_out, findings = metrics.examine(network, curriculum)
     return result | {
         "interrupted": trainer.steps < total,
-        "epochs": round(trainer.steps / splits.epoch_steps, 1),
-        "best_epoch": round(progress.steps / splits.epoch_steps, 1),
-        "steps_in_an_epoch": splits.epoch_steps,
+        "epochs": round(trainer.steps / epoch_steps, 1),
+        "best_epoch": round(progress.steps / epoch_steps, 1),
+        "steps_in_an_epoch": epoch_steps,
         "steps_with_faults": splits.dataset.steps_with_faults,
         "held_out": held_out,
         "findings": findings,

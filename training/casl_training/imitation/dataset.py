@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,7 +13,8 @@ import numpy as np
 from casl_runtime.errors import CaslError
 from casl_runtime.util.times import SECOND
 from casl_training.imitation import labels
-from casl_training.imitation.cache import decode, step_layout
+from casl_training.imitation.cache import decode
+from casl_training.imitation.columns import Column
 from casl_training.imitation.robot_description import Robot
 
 GAP_STEPS = 10  # so many without a frame would have stopped the robot, and cleared its memory
@@ -25,9 +26,8 @@ class Demonstration:
     """An unbroken run of steps. The memory runs from its first to its last."""
 
     recording: Path
-    file: Path
-    layout: np.dtype
-    start: int  # the index of its first step in the file
+    columns: Mapping[str, Column]  # by sensor, of the whole recording
+    start: int  # the index of its first step in those
     commands: np.ndarray  # [step, axis]. NaN where a sensor was at fault, or the command is unknown
 
     @property
@@ -38,8 +38,11 @@ class Demonstration:
     def is_known(self) -> np.ndarray:
         return ~np.isnan(self.commands[:, 0])
 
-    def steps(self) -> np.ndarray:
-        return np.memmap(self.file, self.layout, "r").view(np.ndarray)[self.start : self.start + self.length]
+    def read(self, sensor: str) -> np.ndarray:
+        return self.columns[sensor].read(self.start, self.start + self.length)
+
+    def replaced(self, sensor: str, column: Column) -> Demonstration:
+        return replace(self, columns={**self.columns, sensor: column})
 
     def part(self, start: int, stop: int | None = None) -> Demonstration:
         return replace(self, start=self.start + start, commands=self.commands[start:stop])
@@ -57,7 +60,6 @@ class Dataset:
 
 def prepare(recordings: Sequence[Path], robot: Robot, cache: Path) -> Dataset:
     everything = decode(recordings, robot, cache)
-    layout = step_layout(robot)
     bounds = labels.speed_bounds([decoded.commands for decoded in everything])
     period_ns = round(SECOND / robot.rate_hz)
     dataset, steps_between_commands = Dataset(), 0
@@ -71,7 +73,7 @@ def prepare(recordings: Sequence[Path], robot: Robot, cache: Path) -> Dataset:
             dataset.left_out += Counter({fault: int(np.isfinite(twists[spoiled, 0]).sum())})
             dataset.steps_with_faults += len(spoiled)
             twists[spoiled] = np.nan
-        whole = Demonstration(decoded.recording, decoded.file, layout, 0, twists)
+        whole = Demonstration(decoded.recording, decoded.columns, 0, twists)
         is_break = decoded.restarts[1:] | (np.diff(decoded.times_ns) > GAP_STEPS * period_ns)
         edges = [0, *(np.flatnonzero(is_break) + 1).tolist(), whole.length]
         parts = itertools.starmap(whole.part, itertools.pairwise(edges))

@@ -14,6 +14,8 @@ from casl_runtime.sensors.base import Sensor, SensorSection
 from casl_runtime.sensors.settings import TIMING
 from casl_runtime.util import typed_yaml
 from casl_runtime.util.records import Name, Record
+from casl_training.pretrained.senses import WORD_S, widened
+from casl_training.settings import NetworkSettings
 
 CONTINUOUS = "continuous"
 Model = TypeVar("Model", bound=Record)
@@ -33,6 +35,13 @@ class Robot(Record):
     @property
     def policy_sensors(self) -> tuple[Sensor, ...]:
         return tuple(source.sensor(name, self.rate_hz) for name, source in self.sensors.items())
+
+    def widened_for(self, network: NetworkSettings) -> Robot:
+        """Return the robot with the windows of sound that the network's encoders need."""
+        sensors = dict(self.sensors)
+        for sensor in set(widened(self.policy_sensors, network)) - set(self.policy_sensors):
+            sensors[sensor.name] = sensors[sensor.name].model_copy(update={"window_s": WORD_S})
+        return self.model_copy(update={"sensors": sensors})
 
     @property
     def timing(self) -> dict[str, dict[str, Any]]:

@@ -17,7 +17,7 @@ from casl_training.imitation.dataset import Dataset, Demonstration, prepare
 from casl_training.imitation.robot_description import Robot
 
 TESTED_ONE_IN, VALIDATED_ONE_IN = 5, 8
-EPOCHS, LEAST_STEPS = 10, 150_000  # unless told
+COUNTED_WAIT_STEPS = 100
 LISTED_LOSSES = 20
 
 Recordings = list[list[Demonstration]]
@@ -33,7 +33,9 @@ class Splits:
     held_out: list[Demonstration]
 
     @classmethod
-    def of(cls, robot: Robot, recordings: Sequence[Path], held_out: Sequence[Path], cache: Path) -> Splits:
+    def of(
+        cls, robot: Robot, recordings: Sequence[Path], held_out: Sequence[Path], cache: Path, chooses_epoch: bool = True
+    ) -> Splits:
         apart = {path.resolve() for path in held_out}
         if not (recordings := sorted((path for path in recordings if path.resolve() not in apart), key=Path.resolve)):
             raise CaslError("every recording is held out, which leaves none to learn from")
@@ -42,26 +44,20 @@ class Splits:
         tested = dataset.demonstrations[len(recordings) :]
         if not held_out:
             rest, tested = _set_aside(rest, TESTED_ONE_IN, as_wholes=len(rest) > 1)
-        rest, validated = _set_aside(rest, VALIDATED_ONE_IN, as_wholes=len(rest) >= VALIDATED_ONE_IN)
+        validated: Recordings = []
+        if chooses_epoch:
+            rest, validated = _set_aside(rest, VALIDATED_ONE_IN, as_wholes=len(rest) >= VALIDATED_ONE_IN)
         parts = [
             [demonstration for demonstrations in part for demonstration in demonstrations]
             for part in (rest, validated, tested)
         ]
-        for purpose, demonstrations in zip(
-            ("to learn from", "to choose the epoch by", "to test on"), parts, strict=True
-        ):
-            if not demonstrations:
+        purposes = ("to learn from", "to choose the epoch by" * chooses_epoch, "to test on")
+        for purpose, demonstrations in zip(purposes, parts, strict=True):
+            if purpose and not demonstrations:
                 reasons = "".join(f"; {count:,} were {reason}" for reason, count in dataset.left_out.most_common(3))
                 raise CaslError(f"no step is left {purpose}{reasons}; record more")
         interface = Interface(sensors=robot.policy_sensors, actions=_actions(robot, parts[0]), rate_hz=robot.rate_hz)
         return cls(interface, robot.timing, dataset, *parts)
-
-    @property
-    def epoch_steps(self) -> int:
-        return sum(demonstration.length for demonstration in self.training)
-
-    def steps(self, epochs: int | None) -> int:
-        return epochs * self.epoch_steps if epochs else max(EPOCHS * self.epoch_steps, LEAST_STEPS)
 
     def summary(self) -> dict[str, Any]:
         """Say what the recordings were found to hold."""
@@ -81,7 +77,11 @@ class Splits:
             "steps_left_out": dataset.left_out.total(),
             "left_out": dict(dataset.left_out.most_common()),
             "lost": losses,
-            "steps_to": {purpose: len(known_commands(demonstrations)) for purpose, demonstrations in parts.items()},
+            "steps_to": {
+                purpose: len(known_commands(demonstrations))
+                for purpose, demonstrations in parts.items()
+                if demonstrations
+            },
         }
 
 
@@ -95,11 +95,16 @@ def _set_aside(recordings: Recordings, one_in: int, as_wholes: bool) -> tuple[Re
         chosen = set(range(len(recordings))[::-one_in][: max(len(recordings) // one_in, 1)])
         rest = [each for index, each in enumerate(recordings) if index not in chosen]
         return rest, [recordings[index] for index in sorted(chosen)]
-    halves = [
-        _cut(demonstrations, len(known_commands(demonstrations)) * (one_in - 1) // one_in)
-        for demonstrations in recordings
-    ]
+    halves = [_cut(demonstrations, _steps_before_last(demonstrations, one_in)) for demonstrations in recordings]
     return [before for before, _ in halves if before], [after for _, after in halves]
+
+
+def _steps_before_last(demonstrations: list[Demonstration], one_in: int) -> int:
+    """Count the known steps before the last such share. A wait counts only for so long, or it could be all of it."""
+    is_moving = known_commands(demonstrations).any(axis=1)
+    steps = np.arange(len(is_moving))
+    counted = np.flatnonzero(steps - np.maximum.accumulate(steps * is_moving) < COUNTED_WAIT_STEPS)
+    return int(counted[len(counted) * (one_in - 1) // one_in])
 
 
 def _cut(demonstrations: list[Demonstration], count: int) -> tuple[list[Demonstration], list[Demonstration]]:

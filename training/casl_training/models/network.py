@@ -13,6 +13,7 @@ from casl_runtime.errors import CaslError
 from casl_runtime.policy.contract import Interface
 from casl_training.memory import Memory, State, cleared
 from casl_training.models.attention import Attention
+from casl_training.models.cues import WAITING, Latch
 from casl_training.models.encoders.base import make_encoder
 from casl_training.models.odometer import Odometer
 from casl_training.models.options import Choice, Heads, Options
@@ -32,6 +33,7 @@ class NetworkStep(NamedTuple):
     state: State
     prepared: Readings
     senses: Tensor
+    shown_attention: Tensor  # which also gives a sensor of cues its share
 
 
 class Network(nn.Module):
@@ -39,7 +41,11 @@ class Network(nn.Module):
         super().__init__()
         sensors = offered.some(settings.sensors)
         self.interface = offered.model_copy(update={"sensors": sensors})
-        self._encoders = {sensor.name: make_encoder(sensor, settings) for sensor in sensors}
+        self.latch = Latch(settings.found_cues, offered.rate_hz) if settings.found_cues else None
+        # A sensor of cues only chooses the option. If it is the only one, the memory is given it for want of another.
+        self._cued = self.latch.cues.sensor if self.latch else None
+        remembered = [sensor for sensor in sensors if sensor.name != self._cued] or sensors
+        self._encoders = {sensor.name: make_encoder(sensor, settings) for sensor in remembered}
         self.encoders = nn.ModuleList(self._encoders.values())
         self.attention = Attention([encoder.width for encoder in self._encoders.values()], settings)
         self.mix = nn.Sequential()
@@ -55,6 +61,7 @@ class Network(nn.Module):
         if self.memory.needs_place and not self._poses:
             raise CaslError(f"--network.memory {settings.memory} needs a pose sensor, and here there is none")
         self._shapes = self.memory.shapes | {f"odometer_{name}": (Odometer.STATE,) for name in self._poses}
+        self._shapes |= self.latch.shapes if self.latch else {}
 
     @property
     def device(self) -> torch.device:
@@ -93,16 +100,48 @@ class Network(nn.Module):
         self, raw: Readings, state: State, reset: Tensor, noise: Tensor, greedy: Tensor, forced_option: Tensor
     ) -> NetworkStep:
         """Take one step, for rollouts and for export."""
-        state = cleared(state, reset)
-        prepared, travelled = self.prepare(raw, state)
+        state = self._recalled(state, reset)
+        prepared, after = self.prepare(raw, state)
         senses = self.encode(prepared)
         fused, attention = self.fuse(senses, state["hidden"])
         memory = self.memory(fused, state, prepared.get(PLACE))
         heads = self.options(memory["hidden"])
+        shown_attention = attention
+        if self.latch:
+            cued_option, alertness, latched = self.latch(raw[self.latch.cues.sensor], state, reset)
+            forced_option = torch.where(forced_option >= 0, forced_option, cued_option)
+            shown_attention = self._shared_with_cues(attention, alertness)
         choice = self.options.choose(heads, state["option"], reset, noise, greedy, forced_option)
-        after = memory | travelled | {"option": choice.option}
+        if self.latch:
+            choice = choice._replace(switched=(choice.option != state["option"]) & ~reset)
+            after |= latched | self.latch.stood(state, choice.option, self.options.is_still(choice))
+        after |= memory | {"option": choice.option}
         state = {name: after[name] for name in state}
-        return NetworkStep(self.options.acted(choice, greedy), choice, heads, attention, state, prepared, senses)
+        action = self.options.acted(choice, greedy)
+        return NetworkStep(action, choice, heads, attention, state, prepared, senses, shown_attention)
+
+    def forgets(self, reset: Tensor, last_option: Tensor) -> Tensor:
+        """Say where the memory is cleared. That is also while cues make it wait, so that every start is alike."""
+        return reset | (last_option == WAITING) if self.latch else reset
+
+    @property
+    def attended(self) -> list[str]:
+        """The sensors among which attention chooses."""
+        return list(self._encoders)
+
+    def _recalled(self, state: State, reset: Tensor) -> State:
+        state = cleared(state, reset)
+        if not self.latch:
+            return state
+        return state | cleared({name: state[name] for name in self.memory.shapes}, self.forgets(reset, state["option"]))
+
+    def _shared_with_cues(self, attention: Tensor, alertness: Tensor) -> Tensor:
+        """Give the sensor of cues the probability that it hears one, and the others what is left."""
+        if self._cued in self._encoders:
+            return attention
+        index = list(self.interface.by_name).index(str(self._cued))
+        before, after = (attention * (1 - alertness[:, None])).tensor_split([index], dim=1)
+        return torch.cat([before, alertness[:, None], after], dim=1)
 
     def unroll(self, prepared: Readings, state: State, resets: Tensor) -> tuple[Heads, Tensor]:
         """Take the same steps over stored readings, with all that is not recurrent done at once.
@@ -132,8 +171,11 @@ class Network(nn.Module):
         """Return what the memory can show of the step that began from `state`."""
         weighted = step.senses * (step.attention @ self.attention.spans)
         without = (1 - self.attention.spans) * weighted[:, None]
+        if self._cued and self._cued not in self._encoders:  # the memory loses nothing without it
+            before, after = without.tensor_split([list(self.interface.by_name).index(self._cued)], dim=1)
+            without = torch.cat([before, weighted[:, None], after], dim=1)
         fused, fused_without = (self.mix(self.attention.fuse(each)) for each in (weighted, without))
-        return self.memory.explain(fused, fused_without, cleared(state, reset), step.prepared.get(PLACE))
+        return self.memory.explain(fused, fused_without, self._recalled(state, reset), step.prepared.get(PLACE))
 
 
 def network_on(machine: MachineSettings, interface: Interface, settings: NetworkSettings) -> Network:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +16,7 @@ from casl_training.settings import NetworkSettings
 LEVELS = 21
 FAINT = 0.1  # of the likeliest level's chance. Neighbours with less do not move a greedy value off that level
 MOSTLY = 2 / 3
+NEVER = -1e4  # a logit whose probability is exactly zero
 
 
 class Heads(NamedTuple):
@@ -46,10 +48,13 @@ class Options(nn.Module):
 
     middle: Tensor
     spacing: Tensor
+    still: Tensor  # the action that gives the safe command, as probabilities. Only with cues
 
     def __init__(self, actions: Actions, settings: NetworkSettings) -> None:
         super().__init__()
-        self.count, self.epsilon = settings.options, settings.option_epsilon
+        self._has_cues = settings.found_cues is not None
+        self.count = 1 + settings.found_cues.modes if settings.found_cues else settings.options
+        self.epsilon = settings.option_epsilon
         self.is_continuous = isinstance(actions, ContinuousActions)
         self._takes_mean = settings.greedy_value == "mean"
         self.shape = torch.Size((*actions.shape, LEVELS if self.is_continuous else len(actions.names)))
@@ -63,13 +68,27 @@ class Options(nn.Module):
         # It is the value's error that teaches the network how sight and sound go together, while the policy still
         # guesses, so its weights are larger. Ten times larger again, its noise drowns a rare reward.
         self.heads.weight.detach()[: self.count] = nn.init.orthogonal_(torch.empty(1, settings.memory_width), 0.3)
+        if self._has_cues:
+            self.register_buffer("still", self.standing_still(actions), persistent=False)
 
     def forward(self, hidden: Tensor) -> Heads:
         values, ends, logits = self.heads(hidden).split(
             [self.count, self.count, self.count * self.shape.numel()], dim=-1
         )
         state_value = (1 - self.epsilon) * values.amax(dim=-1) + self.epsilon * values.mean(dim=-1)
-        return Heads(values, ends.sigmoid(), logits.unflatten(-1, (self.count, *self.shape)), state_value)
+        logits = logits.unflatten(-1, (self.count, *self.shape))
+        if self._has_cues:  # the first option waits, whatever has been learned
+            is_first = (torch.arange(self.count, device=logits.device) == 0).reshape(-1, *[1] * len(self.shape))
+            logits = torch.where(is_first, NEVER * (1 - self.still), logits)
+        return Heads(values, ends.sigmoid(), logits, state_value)
+
+    def standing_still(self, actions: Actions) -> Tensor:
+        """Return the action that gives the safe command, as probabilities."""
+        (action,) = actions.from_commands(np.array([actions.actuator.safe_command(None)]))
+        return self.shares(torch.tensor(action, dtype=torch.float32, device=self.heads.weight.device))
+
+    def is_still(self, choice: Choice) -> Tensor:
+        return (choice.action == self.still.argmax(dim=-1)).reshape(len(choice.action), -1).all(dim=1)
 
     def choose(
         self, heads: Heads, last_option: Tensor, reset: Tensor, noise: Tensor, greedy: Tensor, forced_option: Tensor

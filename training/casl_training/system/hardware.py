@@ -13,15 +13,16 @@ import torch
 
 from casl_runtime.errors import CaslError
 from casl_runtime.util.process import keep_freed_memory
-from casl_training.settings import HEAVY_ENCODERS, MachineSettings, Settings
+from casl_training.settings import HEAVY_ENCODERS, PRETRAINED, MachineSettings, Settings
 
 
 def settle(asked: MachineSettings, settings: Settings, is_slow_task: bool) -> MachineSettings:
     """Choose whatever was left open."""
     if asked.device == "cuda" and not torch.cuda.is_available():
         raise CaslError("PyTorch finds no CUDA device; install its CUDA build, or leave out --machine.device")
-    # The light network is too small to repay a GPU's start.
-    device = asked.device or ("cuda" if settings.network.encoder != "light" and torch.cuda.is_available() else "cpu")
+    # The light network, and what follows pretrained encoders, are too small to repay a GPU's start.
+    is_small = settings.network.encoder in ("light", PRETRAINED)
+    device = asked.device or ("cuda" if not is_small and torch.cuda.is_available() else "cpu")
     cores = joblib.cpu_count()  # which heeds a container's quota
     on_gpu = device == "cuda"
     # Large convolutions share out well among threads. Small networks would only queue for the interpreter.

@@ -28,7 +28,9 @@ class Logger:
         self._events = events
         self._bar = bar
         self._task = bar.add_task(self._settings.task, total=self._settings.steps, completed=progress.steps, news="")
-        self._measure = "validation R2" if self._settings.task == IMITATE else "return"
+        self._measure = "return"
+        if self._settings.task == IMITATE:
+            self._measure = "training R2" if self._settings.network.is_pretrained else "validation R2"
         self._episodes: list[Episode] = []
         self._last = (progress.steps, progress.seconds)
 

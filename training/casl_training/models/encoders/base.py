@@ -19,7 +19,7 @@ from casl_training.models.layers import (
     Novelty,
     Standard,
 )
-from casl_training.settings import HEAVY_ENCODERS, NetworkSettings
+from casl_training.settings import FROM_SCRATCH, HEAVY_ENCODERS, PRETRAINED, NetworkSettings
 
 Layers = list[nn.Module]
 Design = tuple[Layers, Layers]  # the fixed layers, and then the learned ones
@@ -70,4 +70,6 @@ def make_encoder(sensor: Sensor, settings: NetworkSettings) -> Encoder:
     kinds = {each.kind: each for each in subclasses(Encoder, __package__)}  # type: ignore[type-abstract]
     if sensor.kind not in kinds:
         raise CaslError(f"no encoder takes the {sensor.kind} sensor {sensor.name}; add one to {__package__}")
+    if settings.encoder == PRETRAINED:  # those sensors that have such an encoder arrive here as vectors
+        settings = settings.model_copy(update={"encoder": FROM_SCRATCH})
     return kinds[sensor.kind](sensor, settings)

@@ -1,0 +1,32 @@
+"""A short file of sound, read whole."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import av
+import numpy as np
+
+from casl_runtime.errors import CaslError
+from casl_runtime.media.sound import MAX_BLOCK_S
+
+
+def read_sound(path: Path, rate_hz: int) -> np.ndarray:
+    """Return it as one channel of float32, at that rate."""
+    resampler = av.AudioResampler("flt", "mono", rate_hz)
+    blocks = []
+    try:
+        with av.open(f"file:{path}", options={"protocol_whitelist": "file"}) as container:
+            if not container.streams.audio:
+                raise CaslError(f"{path} holds no sound")
+            if (container.duration or 0) > MAX_BLOCK_S * av.time_base:
+                raise CaslError(f"{path} is longer than the limit of {MAX_BLOCK_S} s; cut it into shorter files")
+            for frame in container.decode(audio=0):
+                blocks += resampler.resample(frame)
+            blocks += resampler.resample(None)
+    except av.FFmpegError as error:
+        raise CaslError(f"{path} cannot be read as sound ({error.strerror})") from error
+    samples = np.concatenate([np.zeros(0, np.float32), *(block.to_ndarray()[0] for block in blocks)])
+    if not samples.any():
+        raise CaslError(f"{path} is silent; take it out")
+    return samples

@@ -1,0 +1,1 @@
+"""The track: tape on a floor, with forks, and a person who tells the robot where to go."""

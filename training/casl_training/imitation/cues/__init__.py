@@ -1,0 +1,1 @@
+"""Finds the words that a recorded driver obeyed, from the driving alone, and learns to hear them from anyone."""

@@ -1,0 +1,48 @@
+"""How much each event sounds like those of a class, judged by all the others: leave-one-out ridge regression."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+COMPONENTS = 256
+RIDGE = 0.3  # for features of unit length
+CONSTANT = 0.5  # a feature that every event has, for the intercept
+
+
+def components(features: np.ndarray, count: int) -> np.ndarray:
+    """Return the directions, [feature, direction], along which centred features vary most."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return torch.svd_lowrank(torch.from_numpy(features), min(count, *features.shape))[2].numpy()
+
+
+class Likeness:
+    def __init__(self, features: np.ndarray) -> None:
+        self._mean, self._spread = features.mean(axis=0), features.std(axis=0) + 1e-6
+        self._directions = components(self._unit(features), COMPONENTS)
+        self._events = self._reduced(features)
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    def scores(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return what each event's row of `targets` would be taken for, had it been left out."""
+        solved = self._solved(weights)
+        leverage = ((self._events * solved.T).sum(axis=1))[:, None]
+        return (self._events @ (solved @ targets) - leverage * targets) / (1 - leverage)
+
+    def scores_of(self, features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return what other sounds would be taken for."""
+        return self._reduced(features) @ (self._solved(weights) @ targets)
+
+    def _solved(self, weights: np.ndarray) -> np.ndarray:
+        weighted = self._events.T * weights
+        return np.linalg.solve(weighted @ self._events + RIDGE * np.eye(len(weighted)), weighted)
+
+    def _unit(self, features: np.ndarray) -> np.ndarray:
+        standard = (features - self._mean) / self._spread
+        return standard / (np.linalg.norm(standard, axis=1, keepdims=True) + 1e-6)
+
+    def _reduced(self, features: np.ndarray) -> np.ndarray:
+        return np.column_stack([self._unit(features) @ self._directions, np.full(len(features), CONSTANT)])

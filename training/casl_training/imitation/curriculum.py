@@ -1,0 +1,147 @@
+"""Splits as the network is given them: with features in place of readings, cues found, and idle steps left out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from casl_runtime.policy.contract import Interface
+from casl_runtime.sensors.audio import AudioSensor
+from casl_training.checkpoint import Checkpoint
+from casl_training.imitation import features
+from casl_training.imitation.columns import Snapshots
+from casl_training.imitation.cues.detector import deaf
+from casl_training.imitation.cues.finding import Listener, find_cues, learn_to_hear
+from casl_training.imitation.cues.logits import Detected, told
+from casl_training.imitation.dataset import Demonstration
+from casl_training.imitation.rests import IdleSteps, find_rests, without
+from casl_training.imitation.splits import Splits, known_commands
+from casl_training.pretrained.senses import Senses
+from casl_training.settings import CueSettings, NetworkSettings, Settings
+from casl_training.train import senses_for
+
+# Unless told: with encoders that learn, and with pretrained ones.
+EPOCHS, LEAST_STEPS = 10, 150_000
+PRETRAINED_EPOCHS, PRETRAINED_LEAST_STEPS = 16, 25_000
+NO_CUES = "no sound was found to start, stop or steer the driver, so the policy ignores the microphone"
+
+
+@dataclass(frozen=True)
+class Curriculum:
+    senses: Senses
+    cues: CueSettings | None
+    training: list[Demonstration]
+    validation: list[Demonstration]
+    held_out: list[Demonstration]
+    uncut: tuple[list[Demonstration], list[Demonstration]]  # held out and the rest, with every rest and its real sound
+    remembers_sound: bool  # a microphone feeds the memory, so a demonstration must be played from its start
+    summary: dict[str, Any]
+
+    @property
+    def interface(self) -> Interface:
+        return self.senses.perceived
+
+    @property
+    def epoch_steps(self) -> int:
+        return sum(demonstration.length for demonstration in self.training)
+
+    def steps(self, epochs: int | None) -> int:
+        if epochs:
+            return epochs * self.epoch_steps
+        usual, least = (PRETRAINED_EPOCHS, PRETRAINED_LEAST_STEPS) if self.senses.encoders else (EPOCHS, LEAST_STEPS)
+        return max(usual * self.epoch_steps, least)
+
+
+def prepare_curriculum(splits: Splits, settings: Settings, earlier: Checkpoint | None, is_resumed: bool) -> Curriculum:
+    """`earlier` is the run that this one starts from or resumes."""
+    network = settings.network
+    interface = splits.interface.model_copy(update={"sensors": splits.interface.some(network.sensors)})
+    senses = senses_for(interface, network, earlier) if network.is_pretrained else Senses(interface)
+    microphone = _microphone_for_cues(senses, network)
+    parts = [splits.training, splits.validation, splits.held_out]
+    for name, encoder in senses.encoders.items():
+        if not microphone or name != microphone.name:
+            columns = features.encoded(name, encoder, parts[0], parts[1] + parts[2])
+            parts = [[each.replaced(name, columns[each.columns[name]]) for each in part] for part in parts]
+    top_speeds = abs(known_commands(splits.training)).max(axis=0)
+    training, validation, held_out = parts
+    curriculum = Curriculum(senses, None, training, validation, held_out, (held_out, training + validation), False, {})
+    if microphone:
+        curriculum = _with_cues(curriculum, microphone, top_speeds, settings, earlier, is_resumed)
+
+    remembered = [each for each in interface.sensors if each != microphone]
+    if any(sensor.changes_at_rest for sensor in remembered):  # what the driver waited for may be in the sound
+        return replace(curriculum, remembers_sound=True)
+    return _without_idle_steps(curriculum, [sensor.name for sensor in remembered], top_speeds)
+
+
+def _microphone_for_cues(senses: Senses, network: NetworkSettings) -> AudioSensor | None:
+    microphones = (each for each in senses.interface.sensors if isinstance(each, AudioSensor))
+    return next((each for each in microphones if each.name in senses.encoders and network.cues), None)
+
+
+def _with_cues(
+    curriculum: Curriculum,
+    microphone: AudioSensor,
+    top_speeds: np.ndarray,
+    settings: Settings,
+    earlier: Checkpoint | None,
+    is_resumed: bool,
+) -> Curriculum:
+    """An earlier run's cues are kept, unless these recordings show more."""
+    name, senses = microphone.name, curriculum.senses
+    cues = earlier.progress.settings.network.found_cues if earlier else None
+    detector = senses.encoders[name]
+    ears = detector.without_last_layer() if cues else detector
+    listener = Listener.of(microphone, ears, curriculum.training, senses.interface.rate_hz)
+    sighted = [each for each in senses.encoders if each != name]
+    found = None if is_resumed and cues else find_cues(listener, sighted, top_speeds)
+    summary: object
+    if found and (not cues or found.settings.count > cues.count):
+        cues, detector, summary = found.settings, learn_to_hear(listener, found, settings.seed), found.summary
+    elif cues:
+        summary = "those of the earlier run are kept" if cues.count else NO_CUES
+    else:
+        cues, summary = CueSettings(sensor=name), NO_CUES
+        detector = deaf(ears, cues)
+
+    def detected(demonstrations: Sequence[Demonstration], is_primed: bool = False) -> list[Demonstration]:
+        results = []
+        for each in demonstrations:
+            sound = each.columns[name]
+            assert isinstance(sound, Snapshots)
+            is_under_way = is_primed and not any(rest.start == 0 for rest in find_rests(each, top_speeds, rate_hz))
+            results.append(each.replaced(name, Detected(sound, sound.steps, detector, [each.start] * is_under_way)))
+        return results
+
+    rate_hz = senses.interface.rate_hz
+    held_out = detected(curriculum.held_out, is_primed=True)
+    return replace(
+        curriculum,
+        senses=Senses(senses.interface, {**senses.encoders, name: detector}),
+        cues=cues,
+        training=told(listener, detector),
+        validation=detected(curriculum.validation, is_primed=True),
+        held_out=held_out,
+        uncut=(held_out, detected(curriculum.uncut[1])),
+        summary={"cues": summary},
+    )
+
+
+def _without_idle_steps(curriculum: Curriculum, sensors: Sequence[str], top_speeds: np.ndarray) -> Curriculum:
+    cues = curriculum.cues or CueSettings(sensor="")
+    idle = IdleSteps(curriculum.training, sensors, top_speeds, curriculum.senses.interface.rate_hz)
+
+    def trimmed(demonstrations: Sequence[Demonstration]) -> list[Demonstration]:
+        return [part for each in demonstrations for part in without(each, idle.mask(each, cues))]
+
+    training = trimmed(curriculum.training)
+    left_out = curriculum.epoch_steps - sum(each.length for each in training)
+    curriculum = replace(curriculum, training=training, summary=curriculum.summary | {"idle_steps_left_out": left_out})
+    if cues.go:  # it is then tested on its waiting too
+        return curriculum
+    validation, held_out = (trimmed(part) or part for part in (curriculum.validation, curriculum.held_out))
+    return replace(curriculum, validation=validation, held_out=held_out)

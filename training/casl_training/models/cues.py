@@ -1,0 +1,57 @@
+"""Options that words choose: a word ends one option and starts another, and between words the option holds.
+
+Option 0 waits, and always gives the safe command. Each of the others is one way to drive, called a mode.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from casl_training.memory import State
+from casl_training.settings import CueSettings
+
+WAITING = 0
+NOTHING, GO, STOP = range(3)  # the gate's classes. The modes' are NOTHING and then one for each
+GATE_CLASSES = 3
+SURE = 0.5  # a cue counts when its probability, averaged over two steps, is above this
+ARRIVED_S = 2.0  # with a word to go and none to stop, a policy that has stood for so long waits for the word again
+
+
+class Latch(nn.Module):
+    """Takes a cue detector's logits: the gate's classes, and then the modes'."""
+
+    def __init__(self, cues: CueSettings, rate_hz: float) -> None:
+        super().__init__()
+        self.cues = cues
+        self.shapes = {"cue_heard": (logit_count(cues),), "cue_mode": (cues.modes,), "cue_stood": (1,)}
+        self._arrived_steps = ARRIVED_S * rate_hz
+
+    def forward(self, logits: Tensor, state: State, reset: Tensor) -> tuple[Tensor, Tensor, State]:
+        """Return the option, the probability that a cue is being heard, and the next state but for `cue_stood`."""
+        cues = self.cues
+        now = torch.cat([each.softmax(dim=1) for each in logits.tensor_split([GATE_CLASSES], dim=1)], dim=1)
+        heard = (now + torch.where(reset[:, None], now, state["cue_heard"])) / 2
+        gate, named = heard[:, :GATE_CLASSES], heard[:, GATE_CLASSES + 1 :]
+
+        is_driving = state["option"] != WAITING
+        is_driving = is_driving | (gate[:, GO] > SURE) if cues.go else is_driving | reset
+        if cues.stop:
+            is_driving = is_driving & (gate[:, STOP] <= SURE)
+        elif cues.go:
+            is_driving = is_driving & (state["cue_stood"][:, 0] < self._arrived_steps)
+        is_named = named.amax(dim=1) > SURE
+        mode = torch.where(is_named, named.argmax(dim=1), state["cue_mode"].argmax(dim=1))
+
+        alertness = 1 - gate[:, NOTHING] * heard[:, GATE_CLASSES]
+        after = {"cue_heard": now, "cue_mode": functional.one_hot(mode, cues.modes).to(now.dtype)}
+        return (1 + mode) * is_driving, alertness, after
+
+    def stood(self, state: State, option: Tensor, is_still: Tensor) -> State:
+        """Count the steps for which a driving option has chosen to stand."""
+        return {"cue_stood": (state["cue_stood"] + 1) * (is_still & (option != WAITING))[:, None]}
+
+
+def logit_count(cues: CueSettings) -> int:
+    return GATE_CLASSES + 1 + cues.modes
