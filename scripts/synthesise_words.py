@@ -36,14 +36,16 @@ FLITE = ("slt", "rms", "awb", "kal16")
 ESPEAK_ACCENTS = ("en-us", "en-gb", "en-gb-scotland", "en-029")
 ESPEAK_SPEAKERS = ("m1", "m3", "m7", "f2", "f4", "klatt", "klatt2")
 
-COMMANDS, COMMAND_TAKES = ("go", "stop", "left", "right"), 6
-# Everyday words, and those that are nearest to the commands. Each is said once by each voice.
-OTHERS = """
-    yes no up down on off in out back forward slow fast wait start turn here there now okay hello thanks please sorry
-    one two three four five six seven eight nine zero good bad what why how who well oh hey look come again done more
-    so low though show gold goat got get do top step shop drop spot stuff still lift let less laugh last life
-    light night white ride red rain robot coffee kitchen table people water cat dog bird house tree happy follow
-"""
+# How often each voice says each: the commands, the everyday words that are most easily taken for them, and others.
+TAKES = {
+    "go stop left right": 7,
+    "no down": 5,
+    "on off up oh so now low don't top start yes let light": 2,
+    """in out back forward slow fast wait turn here there okay hello thanks please sorry one two three four five six
+    seven eight nine zero good bad what why how who well hey look come again done more though show gold got get do step
+    shop drop spot stuff still lift less laugh last life night white ride red rain robot coffee kitchen table people
+    water cat dog bird house tree happy follow""": 1,
+}
 PHRASES = (
     "what time is it",
     "mind the cable",
@@ -107,7 +109,7 @@ def said(voice: Voice, text: str, random: np.random.Generator) -> np.ndarray | N
 
 def main() -> None:
     random = np.random.default_rng(0)
-    texts = [*COMMANDS * COMMAND_TAKES, *OTHERS.split(), *PHRASES]
+    texts = [*(word for words, takes in TAKES.items() for word in words.split() * takes), *PHRASES]
     clips, index, start = [], [], 0
     for text, (speaker, voice) in itertools.product(texts, voices().items()):
         if (clip := said(voice, text, random)) is not None:

@@ -8,7 +8,8 @@ import av
 import numpy as np
 
 from casl_runtime.errors import CaslError
-from casl_runtime.media.sound import MAX_BLOCK_S
+
+LONGEST_S = 3600
 
 
 def read_sound(path: Path, rate_hz: int) -> np.ndarray:
@@ -19,8 +20,8 @@ def read_sound(path: Path, rate_hz: int) -> np.ndarray:
         with av.open(f"file:{path}", options={"protocol_whitelist": "file"}) as container:
             if not container.streams.audio:
                 raise CaslError(f"{path} holds no sound")
-            if (container.duration or 0) > MAX_BLOCK_S * av.time_base:
-                raise CaslError(f"{path} is longer than the limit of {MAX_BLOCK_S} s; cut it into shorter files")
+            if (container.duration or 0) > LONGEST_S * av.time_base:
+                raise CaslError(f"{path} is longer than the limit of {LONGEST_S} s; cut it into shorter files")
             for frame in container.decode(audio=0):
                 blocks += resampler.resample(frame)
             blocks += resampler.resample(None)

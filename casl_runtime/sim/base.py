@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ class Simulator(ABC):
     def __init__(self, worlds: int, seed: int | np.random.Generator, practice: bool = False) -> None:
         self.worlds, self.practice = worlds, practice
         self.random = np.random.default_rng(seed)
+        self.endings: Counter[str] = Counter()  # how many episodes have ended in each way, if the task tells
 
     def reseed(self, random: np.random.Generator) -> None:
         """Draw all further random numbers from `random`. A restart must follow."""

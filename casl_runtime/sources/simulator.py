@@ -113,4 +113,4 @@ class Simulation:
             "episodes": self.episodes,
             "mean_return": self._total_reward / self.episodes if self.episodes else None,
             "success_rate": self._successes / self.episodes if self.episodes and self._world.has_success else None,
-        }
+        } | ({"endings": dict(self._world.endings.most_common())} if self._world.endings else {})

@@ -158,6 +158,7 @@ def _imitate(command: Imitate) -> dict[str, Any]:
     from casl_training.imitation.cloning import clone_behaviour
     from casl_training.imitation.curriculum import prepare_curriculum
     from casl_training.imitation.splits import Splits
+    from casl_training.system.hardware import set_up
 
     if not robot:
         robot = usual_robot.robot_like(earlier.interface) if earlier else usual_robot.usual_robot(command.data)
@@ -166,7 +167,8 @@ def _imitate(command: Imitate) -> dict[str, Any]:
     splits = Splits.of(robot, command.data, command.hold_out, cache, chooses_epoch=not settings.network.is_pretrained)
     found = splits.summary()
     print(console.as_text({"found": found}), file=sys.stderr)
-    curriculum = prepare_curriculum(splits, settings, earlier, is_resumed=resumed is not None)
+    with set_up():
+        curriculum = prepare_curriculum(splits, settings, earlier, is_resumed=resumed is not None)
     print(console.as_text(curriculum.summary), file=sys.stderr)
 
     changes: presets.Changes = {"network": {"found_cues": curriculum.cues}}

@@ -6,7 +6,7 @@ import numpy as np
 
 from casl_runtime.sim.rover import sounds
 from casl_runtime.sim.rover.synthesis import RATE, STRETCH, Random, gain, level, progress
-from casl_runtime.sim.track.words import Load, Utterance
+from casl_runtime.sim.track.words import Utterance, Words
 
 QUIETEST_DB, LOUDEST_DB = -55, -40  # a room's level, under full scale
 CROSSFADE = RATE // 10  # samples between two recordings of a room
@@ -15,9 +15,10 @@ CROSSFADE = RATE // 10  # samples between two recordings of a room
 class Soundscape:
     """`echoes` is the room's frequency response, and `hum` a loop of the motors' sound, against the room's."""
 
-    def __init__(self, random: Random, noises: list[Load], echoes: np.ndarray, hum: np.ndarray) -> None:
+    def __init__(self, random: Random, words: Words, echoes: np.ndarray, hum: np.ndarray) -> None:
         self._random = random
-        self._noises = noises
+        self._noises = words.noises
+        self._adds_echoes = words.is_dry
         self._echoes = echoes
         self._hum = hum
         self._level = gain(random.uniform(QUIETEST_DB, LOUDEST_DB))
@@ -25,8 +26,9 @@ class Soundscape:
         self._heard = 0
 
     def say(self, utterance: Utterance, over_room_db: float) -> None:
-        dry = utterance.samples[:STRETCH]
-        wet = np.fft.irfft(np.fft.rfft(dry, STRETCH) * self._echoes)[: len(dry) + RATE // 2]
+        dry = wet = utterance.samples[:STRETCH]
+        if self._adds_echoes:
+            wet = np.fft.irfft(np.fft.rfft(dry, STRETCH) * self._echoes)[: len(dry) + RATE // 2]
         self._make(len(wet))
         self._ahead[: len(wet)] += wet * (gain(over_room_db) * np.linalg.norm(dry) / np.linalg.norm(wet))
 

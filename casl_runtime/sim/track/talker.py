@@ -8,8 +8,9 @@ from casl_runtime.sim.track.soundscape import Soundscape
 from casl_runtime.sim.track.words import GO, LEFT, OTHER, RIGHT, STOP, Words
 
 OVER_ROOM_DB = (15, 25)
-WAIT_S = (2.0, 7.0)  # from a stop to the next "go"
-DRIVE_S = (5.0, 15.0)  # from a "go" until "stop" may be said
+WAIT_S = (2.0, 6.0)  # from a stop to the next "go"
+DRIVE_S = (3.0, 12.0)  # from a "go" until "stop" may be said
+PATIENCE_S, MOST_REPEATS = 1.5, 2  # a "go" that is not obeyed so soon is said again, so many times in all
 NAMING_M = (0.8, 1.7)  # before a fork, at which its branch is named. That is two to five seconds at the usual speed
 HALTING_M = 2.0  # "stop" is said at least this far before a fork, so that there is room to name it after "go"
 CHOSEN_M = 0.7  # past a fork, by which the robot is on one branch or the other
@@ -27,7 +28,9 @@ class Talker:
         self._soundscape = soundscape
         self.is_going = False
         self.lane = LEFT_LANE
-        self.changed_s = 0.0  # when `is_going` last changed
+        self.changed_s = 0.0  # when "go" or "stop" was last said
+        self.has_started = False  # since it was told to
+        self.repeats = 0  # of "go"
         self.forks_passed = 0
         self._is_named = False  # the fork ahead is, or the one that is being passed
         self._naming_m = random.uniform(*NAMING_M)
@@ -38,8 +41,9 @@ class Talker:
     def wait_longer(self, seconds: float) -> None:
         self._change_due_s += seconds
 
-    def pass_time(self, now_s: float, elapsed_s: float, to_fork_m: float, past_fork_m: float) -> None:
+    def pass_time(self, now_s: float, elapsed_s: float, to_fork_m: float, past_fork_m: float, is_moving: bool) -> None:
         random = self._random
+        self.has_started = self.is_going and (self.has_started or is_moving)
         if self._saying and now_s >= self._saying[1]:
             self._take_effect(self._saying[0], now_s)
         if self._is_named and past_fork_m > CHOSEN_M and to_fork_m > NAMING_M[1] + 0.1:
@@ -52,7 +56,11 @@ class Talker:
         is_change_due = now_s >= self._change_due_s
         to_naming_m = to_fork_m - self._naming_m if self.is_going and not self._is_named else float("inf")
         has_room_to_halt = self.forks_passed and not self._is_named and to_fork_m > HALTING_M
-        if to_naming_m <= 0:
+        if self.is_going and not self.has_started:
+            if now_s > self.changed_s + PATIENCE_S and self.repeats < MOST_REPEATS:
+                self.repeats += 1
+                self._say(GO, now_s)
+        elif to_naming_m <= 0:
             self._is_named = True
             self._say(str(random.choice([LEFT, RIGHT])), now_s)
         elif is_change_due and not self.is_going:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 
 from casl_runtime.actuators.wheels import Wheels
@@ -13,25 +15,25 @@ from casl_runtime.sensors.image import ImageSensor
 from casl_runtime.sim.base import Actuated, Observation, Outcome
 from casl_runtime.sim.rover.synthesis import RATE
 from casl_runtime.sim.track.course import SPACING_M, Course
-from casl_runtime.sim.track.talker import CHOSEN_M
+from casl_runtime.sim.track.talker import CHOSEN_M, MOST_REPEATS
 from casl_runtime.sim.track.words import GO, STOP, load_words
-from casl_runtime.sim.track.world import SPEED, TURN, TrackWorld
+from casl_runtime.sim.track.world import SPEED, STILL_SHARE, TURN, TrackWorld
 
 CAMERA = ImageSensor(width=64, height=48, channels=3)
 MICROPHONE = AudioSensor(rate_hz=RATE)
 FILMED = (2 * CAMERA.width, 2 * CAMERA.height)  # and then shrunk, as a real camera's frames are
 STEP_S = 0.1
-STILL_SHARE = 0.1  # of the usual speeds. A slower command counts as standing still
-OBEY_S = 1.0  # from the end of "go" or "stop"
+OBEY_S = 1.0  # from the end of "stop", or of the last "go"
 STALL_S = 2.0  # of standing still, when it should be driving
 STAY_S = 3.0  # from the end of "stop" to the end of the episode
 OFF_TAPE_M = 0.25
 LONGEST_S = 60.0
 PROGRESS_REWARD = 0.05  # for each metre along the tape, while it should be driving
 
-SUCCESS = "success"
+SUCCESS, SUCCESS_IN_THE_END = "success", "success, once go was repeated"
 FALSE_START, NO_START, STALLED = "moved unbidden", "did not start", "stood still unbidden"
 LEFT_TAPE, WRONG_BRANCH, NO_HALT = "left the tape", "took the wrong branch", "did not halt"
+TIMED_OUT = "ran out of time"
 
 
 class Track(Actuated):
@@ -54,7 +56,6 @@ class Track(Actuated):
         self._course = None if number is None else numbered_course(number)
         self._words = load_words(words)
         self.tracks: dict[int, TrackWorld] = {}
-        self.verdicts = [""] * worlds  # how each world's last episode ended
         self._sound = np.zeros((worlds, MICROPHONE.samples, 1), np.int16)
         self._moved_s = np.zeros(worlds)  # when each was last told to move
         self.restart(np.arange(worlds))
@@ -87,9 +88,10 @@ class Track(Actuated):
             reward[row] = PROGRESS_REWARD * gone_m * world.talker.is_going
             is_late[row] = world.time_s >= LONGEST_S
             if verdict := self._verdict(world, is_still, self._moved_s[row]):
-                self.verdicts[row] = verdict
+                self.endings[SUCCESS_IN_THE_END if verdict == SUCCESS and world.talker.repeats else verdict] += 1
                 has_ended[row] = True
                 success[row] = verdict == SUCCESS
+        self.endings += Counter({TIMED_OUT: int(np.sum(is_late & ~has_ended))})
         reward += np.where(success, 1, -1) * has_ended
         return Outcome(reward, has_ended, is_late & ~has_ended, success)
 
@@ -108,9 +110,9 @@ class Track(Actuated):
         if is_just_past_fork and world.lane != talker.lane:
             return WRONG_BRANCH
         if talker.is_going:
-            if moved_s < talker.changed_s and since_s > OBEY_S:
+            if not talker.has_started and talker.repeats == MOST_REPEATS and not talker.word and since_s > OBEY_S:
                 return NO_START
-            has_stalled = moved_s >= talker.changed_s and world.time_s - moved_s > STALL_S
+            has_stalled = talker.has_started and world.time_s - moved_s > STALL_S
             return STALLED if has_stalled and talker.word != STOP else None
         if not talker.forks_passed:
             return None if is_still or talker.word == GO else FALSE_START

@@ -21,7 +21,8 @@ NOISE_FOLDERS = ("_background_noise_", "_silence_")  # as Speech Commands names 
 SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".m4a")
 SHIPPED = Path(__file__).with_name("words.opus")
 FRAME = RATE // 50  # samples over which loudness is measured
-VOICED = gain(-20)  # of a clip's loudest frame. What is fainter is the pause round the word
+# A frame is part of the pause round a word if it is this far under the loudest, or not so far over the quiet ones.
+VOICED, OVER_HISS = gain(-20), gain(6)
 
 Load = Callable[[], np.ndarray]
 
@@ -35,15 +36,17 @@ class Utterance(NamedTuple):
     def of(cls, clip: np.ndarray) -> Utterance:
         padded = np.pad(clip, (0, -len(clip) % FRAME))
         levels = padded.reshape(-1, FRAME).std(axis=1)
-        voiced = np.flatnonzero(levels > VOICED * levels.max())
+        over_hiss = min(OVER_HISS * np.percentile(levels, 20), levels.max() / OVER_HISS)
+        voiced = np.flatnonzero(levels >= max(VOICED * levels.max(), over_hiss))
         start, end = voiced[0] * FRAME, (voiced[-1] + 1) * FRAME
-        return cls(clip / padded[start:end].std(), start / RATE, end / RATE)
+        return cls(clip / padded[start:end].std(), float(start / RATE), float(end / RATE))
 
 
 @dataclass(frozen=True)
 class Words:
     clips: dict[str, list[Load]]  # for each command, and for OTHER
     noises: list[Load]  # recordings of a room, if there are any
+    is_dry: bool  # synthesised, and so without the echoes of the room that a recording was made in
 
     def draw(self, random: Random, word: str) -> Utterance:
         clips = self.clips[word]
@@ -65,7 +68,7 @@ def load_words(folder: str = "") -> Words:
     if not folder:
         for text, samples in shipped_clips():
             clips.get(text, clips[OTHER]).append(samples.copy)
-        return Words(clips, [])
+        return Words(clips, [], is_dry=True)
 
     root = Path(folder).expanduser()
     if not root.is_dir():
@@ -81,4 +84,4 @@ def load_words(folder: str = "") -> Words:
             f"{root} has no clips of: {', '.join(missing)}; give it a folder for each of {', '.join(COMMANDS)} and"
             f" {OTHER}, with one word to a file ({', '.join(SUFFIXES)})"
         )
-    return Words(clips, noises)
+    return Words(clips, noises, is_dry=False)

@@ -17,6 +17,7 @@ MOTOR_LAG_S = 0.12
 GRIP = (0.9, 1.1)  # the share of a command that the wheels deliver
 START_M = (1.8, 3.0)  # before a fork
 START_ASIDE_M, START_ASKEW = 0.06, np.radians(15)
+STILL_SHARE = 0.1  # of the usual speeds. Anything slower counts as standing still
 LOOK_AHEAD_M = 0.45
 
 
@@ -26,7 +27,7 @@ class TrackWorld:
     def __init__(self, random: Random, course: Course, words: Words, size: tuple[int, int]) -> None:
         self.course = course
         self.lens = Lens(random, course, size)
-        self.soundscape = Soundscape(random, words.noises, course.echoes, course.hum)
+        self.soundscape = Soundscape(random, words, course.echoes, course.hum)
         self.talker = Talker(random, words, self.soundscape)
         self.time_s = 0.0
         self.lane = self.talker.lane = int(random.integers(2))
@@ -55,7 +56,8 @@ class TrackWorld:
         self.time_s += elapsed_s
         course = self.course
         self.lane, self.point, self.off_tape_m = course.nearest(self.place, self.point)
-        self.talker.pass_time(self.time_s, elapsed_s, course.to_fork_m(self.point), course.past_fork_m(self.point))
+        to_fork_m, past_fork_m = course.to_fork_m(self.point), course.past_fork_m(self.point)
+        self.talker.pass_time(self.time_s, elapsed_s, to_fork_m, past_fork_m, is_moving=self.effort > STILL_SHARE)
 
     def curvature(self, aside_m: float = 0.0) -> float:
         """Return the arc, in 1/m, that leads to the named lane a little way ahead, or beside it (pure pursuit)."""

@@ -141,8 +141,9 @@ def _write(path: Path, robot: Robot, index: Path) -> Decoded | None:
         "twists": np.array(twists)[order],
         "notes": json.dumps({"faults": faults, "losses": [*recording.losses, *synchroniser.losses()]}),
     }
+    arrays |= {f"ends.{name}": stream.ends for name, stream in streams.items()}
     with replacing(index) as draft, draft.open("wb") as kept:
-        np.savez(kept, **arrays, **{f"ends.{name}": stream.ends for name, stream in streams.items()})
+        np.savez(kept, **arrays)
     return _read(path, robot, index)
 
 

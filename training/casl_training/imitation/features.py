@@ -60,7 +60,7 @@ def encoded(
     """Return the features that stand for each of a sensor's columns. Only those in training are augmented."""
     view_count = min(math.ceil(VIEWED_STEPS / sum(each.length for each in training)), MOST_VIEWS)
     view_counts = {each.columns[name]: 1 for each in others} | {each.columns[name]: view_count for each in training}
-    features = {}
+    features: dict[Column, Features] = {}
     for column, count in view_counts.items():
         assert isinstance(column, Snapshots)
         views = tuple(_kept(column, encoder, view) for view in range(count))

@@ -101,7 +101,7 @@ def _set_aside(recordings: Recordings, one_in: int, as_wholes: bool) -> tuple[Re
 
 def _steps_before_last(demonstrations: list[Demonstration], one_in: int) -> int:
     """Count the known steps before the last such share. A wait counts only for so long, or it could be all of it."""
-    is_moving = known_commands(demonstrations).any(axis=1)
+    is_moving = np.count_nonzero(known_commands(demonstrations), axis=1) > 0
     steps = np.arange(len(is_moving))
     counted = np.flatnonzero(steps - np.maximum.accumulate(steps * is_moving) < COUNTED_WAIT_STEPS)
     return int(counted[len(counted) * (one_in - 1) // one_in])

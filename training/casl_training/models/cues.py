@@ -15,7 +15,9 @@ from casl_training.settings import CueSettings
 WAITING = 0
 NOTHING, GO, STOP = range(3)  # the gate's classes. The modes' are NOTHING and then one for each
 GATE_CLASSES = 3
-SURE = 0.5  # a cue counts when its probability, averaged over two steps, is above this
+# A cue counts when its probability, averaged over two steps, is above this. A mode that is named by mistake seldom
+# matters, since it is named again before the next fork.
+SURE, LIKELY = 0.5, 0.3
 ARRIVED_S = 2.0  # with a word to go and none to stop, a policy that has stood for so long waits for the word again
 
 
@@ -41,7 +43,7 @@ class Latch(nn.Module):
             is_driving = is_driving & (gate[:, STOP] <= SURE)
         elif cues.go:
             is_driving = is_driving & (state["cue_stood"][:, 0] < self._arrived_steps)
-        is_named = named.amax(dim=1) > SURE
+        is_named = named.amax(dim=1) > LIKELY
         mode = torch.where(is_named, named.argmax(dim=1), state["cue_mode"].argmax(dim=1))
 
         alertness = 1 - gate[:, NOTHING] * heard[:, GATE_CLASSES]

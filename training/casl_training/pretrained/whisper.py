@@ -33,8 +33,10 @@ class Ears(nn.Module):
 
     def __init__(self, folder: Path, sensor: AudioSensor) -> None:
         super().__init__()
-        options = {"use_safetensors": True, "dtype": torch.float32, "attn_implementation": "eager"}
-        encoder = WhisperModel.from_pretrained(folder, **options).encoder
+        whisper = WhisperModel.from_pretrained(
+            folder, use_safetensors=True, dtype=torch.float32, attn_implementation="eager"
+        )
+        encoder = whisper.encoder
         self.first, self.second, self.layers = encoder.conv1, encoder.conv2, encoder.layers[:LAYERS]
 
         size, self.hop = round(FRAME_S * sensor.rate_hz), round(HOP_S * sensor.rate_hz)

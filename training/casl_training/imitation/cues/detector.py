@@ -17,7 +17,7 @@ from casl_training.models.options import NEVER
 from casl_training.pretrained.frozen import FrozenEncoder
 from casl_training.settings import CueSettings
 
-RIDGE = 3e-3
+RIDGE = 6e-3
 ITERATIONS = 60
 CHUNK = 256  # windows that are encoded together
 

@@ -17,7 +17,7 @@ from casl_training.imitation.cues.likeness import Likeness
 from casl_training.imitation.cues.modes import find_modes
 from casl_training.imitation.cues.precursors import FEWEST, Precursor, Timeline, find_precursor
 from casl_training.imitation.cues.remix import WHOLE_S, Remixer
-from casl_training.imitation.cues.vocabulary import Vocabulary
+from casl_training.imitation.cues.vocabulary import Vocabulary, matches
 from casl_training.imitation.dataset import Demonstration
 from casl_training.imitation.rests import find_rests, is_moving
 from casl_training.models.cues import GATE_CLASSES, GO, NOTHING, STOP
@@ -30,10 +30,12 @@ MOST_DRIVING_STEPS = 12_000  # in which modes are looked for, spread evenly
 LONGEST_LAG_S = 1.6  # from the centre of "go" or "stop" to the driver's answer
 # How many windows are made of each kind of example, and what they weigh together. The last is for each cue.
 CUE_WINDOWS, CUE_WEIGHT = 300, 1.0
-OTHER_WINDOWS, OTHER_WEIGHT = 800, 1.5
-NOISE_WINDOWS, NOISE_WEIGHT = 500, 0.5
-SHIPPED_OTHER_WINDOWS, SHIPPED_OTHER_WEIGHT = 1100, 0.5
-SHIPPED_CUE_WINDOWS, SHIPPED_CUE_WEIGHT = 160, 0.4
+OTHER_WINDOWS, OTHER_WEIGHT = 800, 1.0
+NOISE_WINDOWS, NOISE_WEIGHT = 400, 0.3
+SHIPPED_OTHER_WINDOWS, SHIPPED_OTHER_WEIGHT = 900, 0.4
+SHIPPED_CUE_WINDOWS, SHIPPED_CUE_WEIGHT = 200, 0.5
+RHYME_WINDOWS, RHYME_WEIGHT = 600, 0.8
+RHYMES = 12  # for "go" and for "stop": the shipped words that are most like it
 WHOLE_SHARE = 0.7  # of a kind's windows
 
 
@@ -95,7 +97,7 @@ def find_cues(listener: Listener, sighted: Sequence[str], top_speeds: np.ndarray
     settings = CueSettings(sensor=listener.sensor.name, go=bool(go), stop=bool(stop), modes=len(modes) or 1)
     if not settings.count:
         return None
-    allowed = np.column_stack([_allowed([go, stop], len(events)), _allowed([*modes] or [None], len(events))])
+    allowed = np.column_stack([_allowed([go, stop], len(events)), _allowed(modes or (None,), len(events))])
     cues = {"go": go, "stop": stop} | {f"option_{number}": cue for number, cue in enumerate(modes, 1)}
     summary = {name: {"heard": int(cue.is_cue.sum()), "of_changes": cue.changes} for name, cue in cues.items() if cue}
     return FoundCues(settings, likeness, allowed, summary)
@@ -112,7 +114,7 @@ def learn_to_hear(listener: Listener, found: FoundCues, seed: int) -> FrozenEnco
     examples = [Example(None, True, nothing, NOISE_WEIGHT / NOISE_WINDOWS)] * NOISE_WINDOWS
 
     def add(clips: Sequence[tuple[np.ndarray, np.ndarray]], windows: int, weight: float) -> None:
-        for index in np.resize(random.permutation(len(clips)), windows if clips else 0):
+        for index in np.resize(random.permutation(len(clips)), windows if clips else 0).tolist():
             clip, classes = clips[index]
             examples.append(Example(clip, random.random() < WHOLE_SHARE, classes, weight / windows))
 
@@ -126,19 +128,25 @@ def learn_to_hear(listener: Listener, found: FoundCues, seed: int) -> FrozenEnco
     logits = {"go": GO, "stop": STOP} | {f"option_{mode}": GATE_CLASSES + mode for mode in range(1, modes + 1)}
     taken: dict[str, np.ndarray] = {}  # the classes of each shipped word that is a cue
     ambiguous: list[str] = []
+    rhymes: list[str] = []
     for name, facts in found.summary.items():
         logit = logits[name]
         rivals = allowed[:, :GATE_CLASSES] if logit < GATE_CLASSES else allowed[:, GATE_CLASSES:]
         is_sure = rivals.sum(axis=1) == 1
         add(recorded(allowed[:, logit] & is_sure, CUE_WINDOWS), CUE_WINDOWS, CUE_WEIGHT)
-        if matches := vocabulary.matches(found.likeness, allowed[:, logit] & is_sure, is_sure):
-            facts["sounds_like"] = matches[0]
-            classes = taken.setdefault(matches[0], nothing.copy())
+        likenesses = vocabulary.likenesses(found.likeness, allowed[:, logit] & is_sure, is_sure)
+        if logit < GATE_CLASSES:  # to mistake a word for a mode's seldom matters, and to miss one always does
+            rhymes += sorted(likenesses, key=likenesses.__getitem__)[-RHYMES:]
+        if words := matches(likenesses):
+            facts["sounds_like"] = words[0]
+            classes = taken.setdefault(words[0], nothing.copy())
             classes[[NOTHING if logit < GATE_CLASSES else GATE_CLASSES, logit]] = False, True
-            ambiguous += matches
+            ambiguous += words
     for word, classes in taken.items():
         add(shipped(vocabulary.texts == word, classes), SHIPPED_CUE_WINDOWS, SHIPPED_CUE_WEIGHT)
-    add(shipped(~np.isin(vocabulary.texts, ambiguous), nothing), SHIPPED_OTHER_WINDOWS, SHIPPED_OTHER_WEIGHT)
+    is_no_cue = ~np.isin(vocabulary.texts, ambiguous)
+    add(shipped(is_no_cue, nothing), SHIPPED_OTHER_WINDOWS, SHIPPED_OTHER_WEIGHT)
+    add(shipped(is_no_cue & np.isin(vocabulary.texts, rhymes), nothing), RHYME_WINDOWS, RHYME_WEIGHT)
     add(recorded(is_other, OTHER_WINDOWS), OTHER_WINDOWS, OTHER_WEIGHT)
     return fit_detector(listener.ears, remixer, examples)
 

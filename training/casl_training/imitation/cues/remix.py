@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 import soxr
 
@@ -64,7 +65,7 @@ class Remixer:
 
     def _coloured(self, window: np.ndarray) -> np.ndarray:
         random = self._random
-        size = 1 << (len(window) + round(ECHO_S[1] * self._sensor.rate_hz)).bit_length()
+        size = cv2.getOptimalDFTSize((len(window) + round(ECHO_S[1] * self._sensor.rate_hz)) // 2 + 1) * 2
         spectrum = np.fft.rfft(window, size)
         gains = np.exp(curve(random.normal(0, COLOUR, COLOUR_KNOTS), 1024))
         spectrum *= gains[(1023 * np.sqrt(np.arange(len(spectrum)) / len(spectrum))).astype(int)]
