@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -47,10 +48,9 @@ def part_of(tub: Path, folder: Path, start: float, stop: float) -> Path:
     records = []
     for name in json.loads(listing)["paths"]:
         for line in (tub / name).read_bytes().splitlines():
-            try:
-                records += [record] * ((record := json.loads(line))["cam/image_array"] in pictures)
-            except ValueError:
-                continue
+            with suppress(ValueError):
+                records.append(json.loads(line))
+    records = [record for record in records if record["cam/image_array"] in pictures]
     lines = [json.dumps(each) + "\n" for each in records[round(start * len(records)) : round(stop * len(records))]]
     folder.mkdir()
     (folder / "images").symlink_to(tub / "images")

@@ -94,8 +94,9 @@ class NetworkSettings(Record):
     map: MapSettings = MapSettings()
     options: int = Field(2, ge=1, le=64)
     """With one option the learner is a plain actor-critic."""
-    greedy_value: Literal["likeliest", "mean"] = "likeliest"
-    """Of a continuous action. mean suits a driver who steers in taps: it averages the likelier direction and zero."""
+    greedy_value: Literal["likeliest", "mean", "expected"] = "likeliest"
+    """Of a continuous action. mean suits a driver who steers in taps: it averages the likelier direction and zero.
+    expected averages both directions, which has the least squared error."""
     option_epsilon: float = Field(0.1, ge=0, le=1)
     """The chance that a new option is drawn at random and not by its value."""
 
@@ -139,6 +140,9 @@ class LearnerSettings(Record):
     change_weight: float = Field(0.0, ge=0)
     """How much more the guided learner counts the steps just after the driver's action changes. In recordings, most
     others can be had by carrying on as before."""
+    mean_weight: float = Field(0.0, ge=0)
+    """What the guided learner counts the squared error of a continuous action's mean as, in halves of its range. The
+    levels' cross-entropy alone takes a near miss to be as bad as a far one."""
     rest_weight: float = Field(1.0, gt=0)
     """What the guided learner counts a step as, when the driver has yet to move or has stood for 20 steps. Above 1, a
     policy in doubt does not start."""

@@ -42,6 +42,9 @@ class Dagger(Learner):
     def _policy_loss(self, probabilities: Tensor, value: Tensor, experience: Experience, targets: Targets) -> Tensor:
         shares = self.network.options.shares(experience.expert_action)
         losses = -(shares * (probabilities + 1e-12).log()).flatten(2).sum(dim=2)
+        if self.settings.mean_weight and self.network.options.is_continuous:
+            levels = torch.linspace(-1, 1, shares.shape[-1], device=shares.device)
+            losses = losses + self.settings.mean_weight * ((probabilities - shares) @ levels).square().sum(dim=2)
         # A change is a share that the action of CHANGE_STEPS before did not have (after Wen et al., 2021).
         before = torch.cat([shares[:1].expand(CHANGE_STEPS, *shares.shape[1:]), shares])[: len(shares)]
         changed = (shares - before).relu().sum(dim=-1).reshape(*losses.shape, -1)

@@ -56,7 +56,7 @@ class Options(nn.Module):
         self.count = 1 + settings.found_cues.modes if settings.found_cues else settings.options
         self.epsilon = settings.option_epsilon
         self.is_continuous = isinstance(actions, ContinuousActions)
-        self._takes_mean = settings.greedy_value == "mean"
+        self._greedy_value = settings.greedy_value
         self.shape = torch.Size((*actions.shape, LEVELS if self.is_continuous else len(actions.names)))
         if isinstance(actions, ContinuousActions):
             low, high = torch.tensor([actions.low, actions.high])
@@ -110,7 +110,7 @@ class Options(nn.Module):
         """Return the action as a task takes it. A greedy continuous one is a mean of its level and those beside it."""
         if not self.is_continuous:
             return choice.action
-        if self._takes_mean:
+        if self._greedy_value != "likeliest":
             steps = torch.where(greedy[:, None], self._mean_steps(choice), choice.action - LEVELS // 2)
             return self.middle + steps * self.spacing
         offsets = torch.arange(LEVELS, device=greedy.device) - choice.action[..., None]
@@ -120,13 +120,15 @@ class Options(nn.Module):
         return self.middle + (choice.action - LEVELS // 2 + shift) * self.spacing
 
     def _mean_steps(self, choice: Choice) -> Tensor:
-        """Return the mean level, counted from the middle, without the less likely of left and right.
+        """Return the mean level, counted from the middle: for `mean`, without the less likely of left and right.
 
         It is exactly the middle if that is the likeliest level of every part, or is MOSTLY so for this one.
         """
         steps = torch.arange(LEVELS, device=choice.action.device, dtype=choice.probabilities.dtype) - LEVELS // 2
-        lean = (choice.probabilities * steps.sign()).sum(dim=-1, keepdim=True)
-        kept = choice.probabilities * (steps * lean >= 0)
+        kept = choice.probabilities
+        if self._greedy_value == "mean":
+            lean = (kept * steps.sign()).sum(dim=-1, keepdim=True)
+            kept = kept * (steps * lean >= 0)
         mean = (kept * steps).sum(dim=-1) / kept.sum(dim=-1)
         is_moving = (choice.action - LEVELS // 2).abs().sum(dim=-1, keepdim=True) > 0
         return mean * (is_moving & (choice.probabilities[..., LEVELS // 2] < MOSTLY))
