@@ -260,7 +260,16 @@ def imitating(folder):
     command("python", ROOT / "examples/record_driver.py", folder / "runs", 300)
     runs, seconds = sorted((folder / "runs").iterdir()), {}
     for size in (30, 300):
-        options = ("--config", ROOT / "examples/robot.yaml", "--epochs", 1, "--out", folder / f"learned{size}")
+        options = (
+            "--config",
+            ROOT / "examples/robot.yaml",
+            "--preset",
+            "from-scratch",
+            "--epochs",
+            1,
+            "--out",
+            folder / f"learned{size}",
+        )
         seconds[size] = command("casl-train", "imitate", *runs[:size], *options)[0]
     yield "CLI: imitate 300 bags, against 10 x 30", seconds[300], PLAIN, 10 * seconds[30]
 

@@ -36,7 +36,7 @@ class Soundscape:
         """Return the next samples, with the motors working that hard, as int16 [sample, channel]."""
         self._make(samples)
         room, self._ahead = self._ahead[:samples], self._ahead[samples:]
-        motors = self._hum.take(self._heard + np.arange(samples), mode="wrap") * effort
+        motors = self._hum[(self._heard + np.arange(samples)) % len(self._hum)] * effort
         self._heard += samples
         return (32767 * self._level * (room + motors)).clip(-32767, 32767).astype(np.int16)[:, None]
 

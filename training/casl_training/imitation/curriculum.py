@@ -20,7 +20,7 @@ from casl_training.imitation.dataset import Demonstration
 from casl_training.imitation.rests import IdleSteps, find_rests, without
 from casl_training.imitation.splits import Splits, known_commands
 from casl_training.pretrained.senses import Senses
-from casl_training.settings import CueSettings, NetworkSettings, Settings
+from casl_training.settings import CueSettings, Settings
 from casl_training.train import senses_for
 
 # Unless told: with encoders that learn, and with pretrained ones.
@@ -60,7 +60,9 @@ def prepare_curriculum(splits: Splits, settings: Settings, earlier: Checkpoint |
     network = settings.network
     interface = splits.interface.model_copy(update={"sensors": splits.interface.some(network.sensors)})
     senses = senses_for(interface, network, earlier) if network.is_pretrained else Senses(interface)
-    microphone = _microphone_for_cues(senses, network)
+    # An earlier network keeps the use that it has for its microphone.
+    wants_cues = earlier.progress.settings.network.found_cues is not None if earlier else network.cues
+    microphone = _first_with_ears(senses) if wants_cues else None
     parts = [splits.training, splits.validation, splits.held_out]
     for name, encoder in senses.encoders.items():
         if not microphone or name != microphone.name:
@@ -78,9 +80,9 @@ def prepare_curriculum(splits: Splits, settings: Settings, earlier: Checkpoint |
     return _without_idle_steps(curriculum, [sensor.name for sensor in remembered], top_speeds)
 
 
-def _microphone_for_cues(senses: Senses, network: NetworkSettings) -> AudioSensor | None:
+def _first_with_ears(senses: Senses) -> AudioSensor | None:
     microphones = (each for each in senses.interface.sensors if isinstance(each, AudioSensor))
-    return next((each for each in microphones if each.name in senses.encoders and network.cues), None)
+    return next((each for each in microphones if each.name in senses.encoders), None)
 
 
 def _with_cues(

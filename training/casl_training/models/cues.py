@@ -5,6 +5,7 @@ Option 0 waits, and always gives the safe command. Each of the others is one way
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,22 +19,27 @@ GATE_CLASSES = 3
 # A cue counts when its probability, averaged over two steps, is above this. A mode that is named by mistake seldom
 # matters, since it is named again before the next fork.
 SURE, LIKELY = 0.5, 0.3
+BLANK_LOGIT = 20.0
 ARRIVED_S = 2.0  # with a word to go and none to stop, a policy that has stood for so long waits for the word again
 
 
 class Latch(nn.Module):
     """Takes a cue detector's logits: the gate's classes, and then the modes'."""
 
+    blank: Tensor
+
     def __init__(self, cues: CueSettings, rate_hz: float) -> None:
         super().__init__()
         self.cues = cues
-        self.shapes = {"cue_heard": (logit_count(cues),), "cue_mode": (cues.modes,), "cue_stood": (1,)}
+        self.shapes = {"cue_heard": (GATE_CLASSES + 1 + cues.modes,), "cue_mode": (cues.modes,), "cue_stood": (1,)}
+        self.register_buffer("blank", torch.from_numpy(blank_logits(cues.modes)), persistent=False)
         self._arrived_steps = ARRIVED_S * rate_hz
 
     def forward(self, logits: Tensor, state: State, reset: Tensor) -> tuple[Tensor, Tensor, State]:
         """Return the option, the probability that a cue is being heard, and the next state but for `cue_stood`."""
         cues = self.cues
-        now = torch.cat([each.softmax(dim=1) for each in logits.tensor_split([GATE_CLASSES], dim=1)], dim=1)
+        gate_logits, mode_logits = (logits + self.blank).tensor_split([GATE_CLASSES], dim=1)
+        now = torch.cat([gate_logits.softmax(dim=1), mode_logits.softmax(dim=1)], dim=1)
         heard = (now + torch.where(reset[:, None], now, state["cue_heard"])) / 2
         gate, named = heard[:, :GATE_CLASSES], heard[:, GATE_CLASSES + 1 :]
 
@@ -55,5 +61,6 @@ class Latch(nn.Module):
         return {"cue_stood": (state["cue_stood"] + 1) * (is_still & (option != WAITING))[:, None]}
 
 
-def logit_count(cues: CueSettings) -> int:
-    return GATE_CLASSES + 1 + cues.modes
+def blank_logits(modes: int) -> np.ndarray:
+    """Return what is added to a detector's output, so that a blank one, of zeros, surely means nothing."""
+    return np.float32(BLANK_LOGIT) * np.isin(np.arange(GATE_CLASSES + 1 + modes), (NOTHING, GATE_CLASSES + NOTHING))

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from casl_training.imitation.cues.remix import Remixer
 from casl_training.imitation.features import shown
-from casl_training.models.cues import GATE_CLASSES, NOTHING
-from casl_training.models.options import NEVER
+from casl_training.models.cues import GATE_CLASSES, NOTHING, blank_logits
 from casl_training.pretrained.frozen import FrozenEncoder
 from casl_training.settings import CueSettings
 
@@ -50,18 +49,20 @@ def fit_detector(ears: FrozenEncoder, remixer: Remixer, examples: Sequence[Examp
 
     # A muted microphone has features of zero, and must be taken for nothing.
     features = torch.cat([features, torch.zeros_like(features[:1])])
-    allowed = torch.cat([allowed, torch.from_numpy(allowed_classes(allowed.shape[1] - GATE_CLASSES - 1))[None]])
+    modes = allowed.shape[1] - GATE_CLASSES - 1
+    allowed = torch.cat([allowed, torch.from_numpy(allowed_classes(modes))[None]])
     weights = torch.cat([weights, weights.sum()[None] / 100])
 
     mean, spread = features.mean(dim=0), features.std(dim=0) + 1e-6
     matrix, bias = _logistic_regression((features - mean) / spread, allowed, weights / weights.sum())
-    return ears.followed_by((matrix / spread[:, None]).numpy(), (bias - mean / spread @ matrix).numpy())
+    offset = (bias - mean / spread @ matrix).numpy() - blank_logits(modes)
+    return ears.followed_by((matrix / spread[:, None]).numpy(), offset)
 
 
 def deaf(ears: FrozenEncoder, cues: CueSettings) -> FrozenEncoder:
     """Return a detector that hears nothing, whatever the sound."""
-    logits = np.where(allowed_classes(cues.modes), 0, NEVER)
-    return ears.followed_by(np.zeros((ears.width, len(logits))), logits)
+    logits = len(blank_logits(cues.modes))
+    return ears.followed_by(np.zeros((ears.width, logits)), np.zeros(logits))
 
 
 def _logistic_regression(features: Tensor, allowed: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,10 +11,10 @@ from casl_training.imitation.columns import Column
 from casl_training.imitation.cues.finding import Listener
 from casl_training.imitation.cues.modes import latched
 from casl_training.imitation.dataset import Demonstration
-from casl_training.models.cues import GATE_CLASSES, GO
+from casl_training.models.cues import BLANK_LOGIT, GATE_CLASSES, GO, blank_logits
 from casl_training.pretrained.frozen import FrozenEncoder
 
-CERTAIN = 30.0  # a logit
+CERTAIN = 3 * BLANK_LOGIT
 CHUNK_STEPS = 64
 
 
@@ -57,7 +57,8 @@ class Told(Column):
 
 def told(listener: Listener, detector: FrozenEncoder) -> list[Demonstration]:
     """Return the listener's demonstrations, with the modes that their events put the driver in."""
-    mode_classes = listener.heard_by(detector)[:, GATE_CLASSES:].argmax(axis=1)
+    logits = listener.heard_by(detector) + blank_logits(detector.width - GATE_CLASSES - 1)
+    mode_classes = logits[:, GATE_CLASSES:].argmax(axis=1)
     places, steps = np.array([(each.demonstration, each.step) for each in listener.events]).reshape(-1, 2).T
     found = []
     for index, demonstration in enumerate(listener.demonstrations):
