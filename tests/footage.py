@@ -1,5 +1,6 @@
 """The same made-up footage in every container, written by libraries other than casl."""
 
+import json
 from fractions import Fraction
 
 import av
@@ -107,6 +108,25 @@ def write_bag(path, kind, make_entries=entries, messages=None, **options):
                 connections[topic] = writer.add_connection(topic, message.__msgtype__, typestore=messages.store)
             writer.write(connections[topic], time_ns, messages.serialise(message))
     return path
+
+
+def write_tub(folder, angles, period_ms=50, deleted=(), size=(120, 160)):
+    """A Donkeycar tub, whose pictures have a bright bar on the side that the driver steers to."""
+    (folder / "images").mkdir(parents=True)
+    random, lines = np.random.default_rng(0), []
+    for index, angle in enumerate(angles):
+        pixels = random.integers(40, 80, (*size, 3), np.uint8)
+        column = round(size[1] * (0.5 + 0.4 * angle))
+        pixels[:, column - 8 : column + 8] = 220
+        cv2.imwrite(str(folder / "images" / (name := f"{index}_cam_image_array_.jpg")), pixels)
+        record = {"_index": index, "_timestamp_ms": 1_600_000_000_000 + period_ms * index, "cam/image_array": name}
+        lines.append(json.dumps(record | {"user/angle": angle, "user/mode": "user", "user/throttle": 0.4}) + "\n")
+    (folder / "catalog_0.catalog").write_text("".join(lines))
+    inputs = ["cam/image_array", "user/angle", "user/throttle", "user/mode"]
+    listing = {"paths": ["catalog_0.catalog"], "current_index": len(lines), "deleted_indexes": list(deleted)}
+    manifest = (inputs, ["image_array", "float", "float", "str"], {}, {"created_at": 0}, listing)
+    (folder / "manifest.json").write_text("".join(json.dumps(line) + "\n" for line in manifest))
+    return folder
 
 
 def write_video(path, seconds=2, block=BLOCK):

@@ -156,7 +156,7 @@ def _imitate(command: Imitate) -> dict[str, Any]:
     if settings.learner.algorithm != "guided":
         raise CaslError("recordings have no rewards, so they can only be copied; use --learner.algorithm guided")
     from casl_training.imitation.cloning import clone_behaviour
-    from casl_training.imitation.curriculum import prepare_curriculum
+    from casl_training.imitation.preparation import prepare_for_network
     from casl_training.imitation.splits import Splits
     from casl_training.system.hardware import set_up
 
@@ -168,15 +168,15 @@ def _imitate(command: Imitate) -> dict[str, Any]:
     found = splits.summary()
     print(console.as_text({"found": found}), file=sys.stderr)
     with set_up():
-        curriculum = prepare_curriculum(splits, settings, earlier, is_resumed=resumed is not None)
-    print(console.as_text(curriculum.summary), file=sys.stderr)
+        prepared = prepare_for_network(splits, settings, earlier, is_resumed=resumed is not None)
+    print(console.as_text(prepared.summary), file=sys.stderr)
 
-    changes: presets.Changes = {"network": {"found_cues": curriculum.cues}}
+    changes: presets.Changes = {"network": {"found_cues": prepared.cues}}
     if command.epochs or not (command.steps or resumed):
-        changes["steps"] = curriculum.steps(command.epochs)
+        changes["steps"] = prepared.steps(command.epochs)
     progress = progress.model_copy(update={"settings": presets.changed(settings, changes)})
-    result = clone_behaviour(splits, curriculum, progress, folder, command.machine, resumed, init)
-    return {"found": found | curriculum.summary} | result if command.json else result
+    result = clone_behaviour(splits, prepared, progress, folder, command.machine, resumed, init)
+    return {"found": found | prepared.summary} | result if command.json else result
 
 
 def _plan(command: Learn, defaults: Settings) -> tuple[Progress, Path, Checkpoint | None, Checkpoint | None]:

@@ -12,7 +12,9 @@ from casl_training.checkpoint import Checkpoint
 from casl_training.collection.workers import WorkerError
 from casl_training.imitation import metrics, robot_description
 from casl_training.imitation.dataset import prepare
+from casl_training.imitation.preparation import Prepared
 from casl_training.imitation.splits import Splits
+from casl_training.pretrained.senses import Senses
 from casl_training.train import Trainer
 from kit import MS, SECOND, T0
 
@@ -49,21 +51,29 @@ def train(monkeypatch, *arguments):
     return cli._dispatch()
 
 
-@pytest.mark.parametrize(("kind", "is_stamped"), [("mcap", False), ("ros1", False), ("sqlite3", True)])
-def test_a_lesson_is_what_a_live_agent_perceives_beside_the_command_that_answered_it(tmp_path, kind, is_stamped):
-    bag, config = teleoperated(tmp_path / "bag", kind, is_stamped=is_stamped), described(tmp_path)
+@pytest.mark.parametrize(
+    ("kind", "is_stamped", "window_s"), [("mcap", False, 0), ("ros1", False, 0.8), ("sqlite3", True, 0.05)]
+)
+def test_a_lesson_is_what_a_live_agent_perceives_beside_the_command_that_answered_it(
+    tmp_path, kind, is_stamped, window_s
+):
+    bag = teleoperated(tmp_path / "bag", kind, is_stamped=is_stamped)
+    config = described(tmp_path, f"{SENSORS}    window_s: {window_s}\n{ACTIONS}")
     ((demonstration,),) = prepare([bag], config, tmp_path / "cache").demonstrations
     agent = Agent(Policy(kit.toy_policy(tmp_path / "p.onnx", config.policy_sensors)))
     steps = [step for reading in Recording(bag).readings(agent.policy.contract) for step in agent.feed(reading)]
     for name in ("camera", "microphone"):
-        np.testing.assert_array_equal(demonstration.steps()[name], [step.moment.inputs[name] for step in steps])
+        np.testing.assert_array_equal(demonstration.read(name), [step.moment.inputs[name] for step in steps])
     frames = [round(step.time_s * footage.FPS) for step in steps]
     assert list(demonstration.commands[:, 0] > 0) == [bool(min(frame + 1, 49) // 12 % 2) for frame in frames]
 
-    made = demonstration.file.stat().st_mtime_ns
-    assert prepare([bag], config, tmp_path / "cache").demonstrations[0][0].file.stat().st_mtime_ns == made
+    made = demonstration.columns["camera"].file.stat().st_mtime_ns
+    assert (
+        prepare([bag], config, tmp_path / "cache").demonstrations[0][0].columns["camera"].file.stat().st_mtime_ns
+        == made
+    )
     wider = described(tmp_path, SENSORS.replace("/camera", "{width: 32}") + ACTIONS)
-    assert prepare([bag], wider, tmp_path / "cache").demonstrations[0][0].steps()["camera"].shape[2] == 32
+    assert prepare([bag], wider, tmp_path / "cache").demonstrations[0][0].read("camera").shape[2] == 32
 
 
 @pytest.mark.parametrize(("timeout_s", "moving"), [(0.5, range(6, 11)), (0, range(6, 20))])
@@ -132,7 +142,7 @@ def test_a_mistake_in_a_robot_file_is_named_with_its_line(tmp_path, text, messag
 
 def small(folder, *more):
     sizes = ("--steps", 6000, "--learner.worlds", 8, "--learner.rollout-steps", 8, "--learner.learning-rate", 0.004)
-    return ("--config", folder / "robot.yaml", "--out", folder / "run", *sizes, *more)
+    return ("--config", folder / "robot.yaml", "--out", folder / "run", "--preset", "from-scratch", *sizes, *more)
 
 
 def test_the_scores_by_hand(tmp_path, monkeypatch):
@@ -149,7 +159,9 @@ def test_the_scores_by_hand(tmp_path, monkeypatch):
         return [np.nan_to_num(demonstration.commands) * (not muted) / 2 for demonstration in world._demonstrations]
 
     monkeypatch.setattr(metrics, "predicted", half_as_fast)
-    held_out, findings = metrics.examine(splits, splits)  # the splits have an interface, as a network does
+    parts = (splits.training, splits.validation, splits.held_out, (splits.held_out, splits.training))
+    prepared = Prepared(Senses(splits.interface), None, *parts, remembers_sound=True, summary={})
+    held_out, findings = metrics.examine(splits, prepared)  # the splits have an interface, as a network does
     assert held_out["forward"] == pytest.approx(
         {
             "r2": 1 - 0.25 / (1 - going),
@@ -176,7 +188,10 @@ def test_a_policy_that_beats_no_constant_is_a_finding_and_its_files_are_kept(tmp
     assert {"policy.onnx", "checkpoint.safetensors"} <= {path.name for path in (tmp_path / "run").iterdir()}
 
 
-def test_a_policy_that_only_carries_on_is_a_finding_however_well_it_scores(tmp_path, monkeypatch):
+@pytest.mark.parametrize("keeps_idle_steps", [False, True])
+def test_idle_steps_would_teach_a_policy_only_to_carry_on_and_that_is_a_finding(
+    tmp_path, monkeypatch, keeps_idle_steps
+):
     """The driver sets off on a whim, and the picture changes only once the robot moves."""
     random = np.random.default_rng(0)
 
@@ -191,7 +206,13 @@ def test_a_policy_that_only_carries_on_is_a_finding_however_well_it_scores(tmp_p
     bag = footage.write_bag(tmp_path / "bag", "mcap", entries, going=going)
     described(tmp_path, "sensors:\n  camera: {width: 8, height: 8}\n")
     monkeypatch.setattr("casl_training.train.export", lambda *_: 0.0)
+    if keeps_idle_steps:
+        monkeypatch.setattr("casl_training.imitation.preparation._without_idle_steps", lambda prepared, *_: prepared)
     result = train(monkeypatch, "imitate", bag, *small(tmp_path))
+    if not keeps_idle_steps:
+        starts = result["held_out"]["starts_from_rest"]
+        assert starts["started"] == starts["tried"] >= 3
+        return
     assert result["held_out"]["forward"]["r2"] > 0.7
     assert (result["ok"], result["held_out"]["starts_from_rest"]["started"]) == (False, 0)
     assert "would never start from rest" in result["findings"][0]
@@ -232,15 +253,15 @@ def test_continuous_commands_are_learned_from_bags_and_drive_a_base(ros, tmp_pat
         )
 
 
-def test_the_guides_loop_in_short(tmp_path, monkeypatch):
-    """So few runs teach only a little. The guide has the figures for the whole."""
+def test_many_short_bags_are_learned_from_scratch_and_a_run_goes_to_and_from_a_simulator(tmp_path, monkeypatch):
     kit.command("python", EXAMPLES / "record_driver.py", tmp_path / "bags", 20)
     splits = Splits.of(
         robot_description.read(EXAMPLES / "robot.yaml"), [*(tmp_path / "bags").iterdir()], [], tmp_path / "cache"
     )
     config = ("--config", EXAMPLES / "robot.yaml", "--cache", tmp_path / "cache", "--learner.worlds", 8)
+    bags = sorted((tmp_path / "bags").iterdir())
     result = train(
-        monkeypatch, "imitate", *sorted((tmp_path / "bags").iterdir()), *config, "--epochs", 5, "--out", tmp_path / "a"
+        monkeypatch, "imitate", *bags, *config, "--preset", "from-scratch", "--epochs", 5, "--out", tmp_path / "a"
     )
     assert len({demonstration.recording for demonstration in splits.held_out}) == 4
     assert result["held_out"]["score"] > result["held_out"]["majority_action"]

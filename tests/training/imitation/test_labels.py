@@ -39,7 +39,7 @@ def labelled(tmp_path, frames_s, commands, text=CAMERA):
     """The dataset, and the time and the label of each step in it."""
     dataset = prepare([driven(tmp_path / "bag", frames_s, commands)], described(tmp_path, text), tmp_path)
     pixels = np.concatenate(
-        [demonstration.steps()["camera"][:, 0, 0] for demonstration in dataset.demonstrations[0]]
+        [demonstration.read("camera")[:, 0, 0] for demonstration in dataset.demonstrations[0]]
     ).astype(int)
     forward = np.concatenate([demonstration.commands[:, 0] for demonstration in dataset.demonstrations[0]])
     return dataset, np.asarray(frames_s)[pixels @ (256, 1, 0)], forward
@@ -142,15 +142,16 @@ def test_a_bag_that_was_cut_short_says_so_from_the_cache_too(tmp_path):
 @pytest.mark.parametrize("damage", ["no commands", "old commands", "half the steps"])
 def test_a_cache_that_is_not_whole_or_is_of_the_old_labels_is_made_again(tmp_path, damage):
     dataset, _, got = labelled(tmp_path, FRAMES_S, [(time_s, 0.4) for time_s in FRAMES_S])
-    steps = dataset.demonstrations[0][0].file
+    steps = dataset.demonstrations[0][0].columns["camera"].file
+    (commands,) = tmp_path.glob("*.commands")
     if damage == "half the steps":
         steps.write_bytes(steps.read_bytes()[: steps.stat().st_size // 2])
     elif damage == "old commands":
-        steps.with_suffix(".commands").write_bytes(bytes(12 * 300))
+        commands.write_bytes(bytes(12 * 300))
     else:
-        steps.with_suffix(".commands").unlink()
+        commands.unlink()
     ((again,),) = prepare([tmp_path / "bag"], described(tmp_path), tmp_path).demonstrations
-    assert (again.commands[:, 0].tolist(), len(again.steps())) == (got.tolist(), 300)
+    assert (again.commands[:, 0].tolist(), len(again.read("camera"))) == (got.tolist(), 300)
 
 
 def test_training_hears_what_a_live_step_does_when_sound_comes_late(tmp_path):
@@ -168,6 +169,6 @@ def test_training_hears_what_a_live_step_does_when_sound_comes_late(tmp_path):
     live = Agent(Policy(kit.amended(toy, tmp_path / "p.onnx", origin={"timing": config.timing})))
     steps = [step for reading in Recording(bag).readings(live.policy.contract) for step in live.feed(reading)]
     np.testing.assert_array_equal(
-        demonstration.steps()["microphone"], [step.moment.inputs["microphone"] for step in steps]
+        demonstration.read("microphone"), [step.moment.inputs["microphone"] for step in steps]
     )
-    assert demonstration.steps()["microphone"][3:].any(axis=1).all()
+    assert demonstration.read("microphone")[3:].any(axis=1).all()

@@ -9,8 +9,8 @@ from typing import Any
 
 from casl_training.checkpoint import Checkpoint
 from casl_training.imitation import metrics
-from casl_training.imitation.curriculum import Curriculum
 from casl_training.imitation.playback import CLIP_STEPS, Playback
+from casl_training.imitation.preparation import Prepared
 from casl_training.imitation.splits import Splits
 from casl_training.keepers import KeepBest, KeepScored
 from casl_training.progress import Progress
@@ -24,7 +24,7 @@ SAMPLED_CLIPS = 32  # of the training steps, on which those are scored
 
 def clone_behaviour(
     splits: Splits,
-    curriculum: Curriculum,
+    prepared: Prepared,
     progress: Progress,
     folder: Path,
     machine: MachineSettings,
@@ -32,25 +32,25 @@ def clone_behaviour(
     init: Checkpoint | None = None,
 ) -> dict[str, Any]:
     """Learn, export and score. If steps were set aside to choose the epoch by, the checkpoint is the best epoch's."""
-    total, epoch_steps = progress.settings.steps, curriculum.epoch_steps
-    score = partial(metrics.mean_r2, curriculum=curriculum)
+    total, epoch_steps = progress.settings.steps, prepared.epoch_steps
+    score = partial(metrics.mean_r2, prepared=prepared)
     keeper: KeepScored
-    if curriculum.validation:
+    if prepared.validation:
         epochs_between_validations = math.ceil(total / epoch_steps / MOST_VALIDATIONS)
-        keeper = KeepBest(partial(score, steps=curriculum.validation), epochs_between_validations * epoch_steps)
+        keeper = KeepBest(partial(score, steps=prepared.validation), epochs_between_validations * epoch_steps)
     else:
         pieces = [
-            each.part(at, at + CLIP_STEPS) for each in curriculum.training for at in range(0, each.length, CLIP_STEPS)
+            each.part(at, at + CLIP_STEPS) for each in prepared.training for at in range(0, each.length, CLIP_STEPS)
         ]
         pieces = [each for each in pieces if each.is_known.any()]
         sample = pieces[:: math.ceil(len(pieces) / SAMPLED_CLIPS)]
         keeper = KeepScored(partial(score, steps=sample), math.ceil(total / CURVE_POINTS))
-    if curriculum.senses.encoders and machine.workers is None:  # a worker would take longer to start than it saves
+    if prepared.senses.encoders and machine.workers is None:  # a worker would take longer to start than it saves
         machine = machine.model_copy(update={"workers": 0})
-    clips = not curriculum.remembers_sound
-    make = partial(Playback, curriculum.interface, curriculum.training, practice=True, clips=clips)
+    clips = not prepared.remembers_sound
+    make = partial(Playback, prepared.interface, prepared.training, practice=True, clips=clips)
     progress, trainer = learn(
-        progress, folder, machine, resumed, init, make=make, keeper=keeper, senses=curriculum.senses
+        progress, folder, machine, resumed, init, make=make, keeper=keeper, senses=prepared.senses
     )
 
     best = Checkpoint.read(folder)
@@ -58,7 +58,7 @@ def clone_behaviour(
     best.lend_weights(network)
     world = Playback(splits.interface, splits.validation or splits.training, 1, 0, practice=False)
     result = publish(best, trainer.machine, world, timing=splits.timing)
-    held_out, findings = metrics.examine(network, curriculum)
+    held_out, findings = metrics.examine(network, prepared)
     return result | {
         "interrupted": trainer.steps < total,
         "epochs": round(trainer.steps / epoch_steps, 1),

@@ -11,9 +11,9 @@ from casl_runtime.actuators.wheels import AXES
 from casl_runtime.policy.actions import DiscreteActions
 from casl_runtime.policy.contract import Interface
 from casl_training.evaluation import Evaluation
-from casl_training.imitation.curriculum import Curriculum
 from casl_training.imitation.dataset import Demonstration
 from casl_training.imitation.playback import Playback, Standstill
+from casl_training.imitation.preparation import Prepared
 from casl_training.imitation.splits import known_commands
 from casl_training.models.network import Network
 
@@ -46,19 +46,19 @@ def answered(
     return np.concatenate(chosen), _driven(interface, demonstrations)
 
 
-def mean_r2(network: Network, curriculum: Curriculum, steps: Sequence[Demonstration]) -> float:
+def mean_r2(network: Network, prepared: Prepared, steps: Sequence[Demonstration]) -> float:
     """Return the axes' mean R², against their variance in training, which a few quiet steps cannot bring to zero."""
-    chosen, right = answered(network, curriculum.interface, steps)
-    variance = _driven(curriculum.interface, curriculum.training).var(axis=0)
+    chosen, right = answered(network, prepared.interface, steps)
+    variance = _driven(prepared.interface, prepared.training).var(axis=0)
     varies = variance > 1e-12
     return float(1 - (np.square(chosen - right).mean(axis=0)[varies] / variance[varies]).mean())
 
 
-def examine(network: Network, curriculum: Curriculum) -> tuple[dict[str, Any], list[str]]:
+def examine(network: Network, prepared: Prepared) -> tuple[dict[str, Any], list[str]]:
     """Return the scores on the held-out steps, and what they show to be wrong."""
-    interface = curriculum.interface
-    chosen, right = answered(network, interface, curriculum.held_out)
-    trained_on = _driven(interface, curriculum.training)
+    interface = prepared.interface
+    chosen, right = answered(network, interface, prepared.held_out)
+    trained_on = _driven(interface, prepared.training)
     r2 = _r2(chosen, right)
     error = abs(chosen - right).mean(axis=0)
     columns = {
@@ -75,9 +75,9 @@ def examine(network: Network, curriculum: Curriculum) -> tuple[dict[str, Any], l
         scores |= _accuracies(interface.actions, chosen, right, trained_on)
     scores["loss_from_muting"] = {}
     for sensor in network.interface.by_name:
-        without = _r2(*answered(network, interface, curriculum.held_out, [sensor]))
+        without = _r2(*answered(network, interface, prepared.held_out, [sensor]))
         scores["loss_from_muting"][sensor] = {name: _rounded(r2[at] - without[at]) for name, at in axes.items()}
-    has_started = _starts(network, curriculum)
+    has_started = _starts(network, prepared)
     scores["starts_from_rest"] = {"tried": len(has_started), "started": sum(has_started)}
 
     findings = []
@@ -124,14 +124,14 @@ def _accuracies(actions: DiscreteActions, *twists: np.ndarray) -> dict[str, floa
     return {name: float((guess == right).mean()) for name, guess in guesses.items()}
 
 
-def _starts(network: Network, curriculum: Curriculum) -> list[bool]:
+def _starts(network: Network, prepared: Prepared) -> list[bool]:
     """Say whether the network sets off where the driver did. Its view then stays still, as a robot's would.
 
     Held-out moments are used if there are enough, and then any. With too few, it is also armed in mid-drive.
     """
-    interface, (held_out, others) = curriculum.interface, curriculum.uncut
+    interface, (held_out, others) = prepared.interface, prepared.uncut
     everything = held_out + others
-    creep = CREEP * abs(_driven(interface, curriculum.training)).max(axis=0)
+    creep = CREEP * abs(_driven(interface, prepared.training)).max(axis=0)
     rest, lead, patience = (max(round(seconds * interface.rate_hz), 1) for seconds in (REST_S, LEAD_S, PATIENCE_S))
 
     def moving(twists: np.ndarray) -> np.ndarray:

@@ -84,8 +84,8 @@ def find_precursor(
 
     is_clear = scores > CLEAR * typical
     followed = sum(is_clear[group].any() for group in before)
-    others_per_s = (np.sum(is_clear & is_apart) + 1) / timeline.duration_s
-    chance = _binomial_tail(followed, len(changes_s), -math.expm1(-others_per_s * (longest_lag_s - SHORTEST_LAG_S)))
+    clear_per_s = max(is_clear.sum(), 1) / timeline.duration_s
+    chance = _binomial_tail(followed, len(changes_s), -math.expm1(-clear_per_s * (longest_lag_s - SHORTEST_LAG_S)))
     is_certain = (
         typical > LEAST_SCORE and followed >= max(FEWEST, LEAST_SHARE * len(changes_s)) and chance < MOST_CHANCE
     )

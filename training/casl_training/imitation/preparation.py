@@ -30,7 +30,7 @@ NO_CUES = "no sound was found to start, stop or steer the driver, so the policy 
 
 
 @dataclass(frozen=True)
-class Curriculum:
+class Prepared:
     senses: Senses
     cues: CueSettings | None
     training: list[Demonstration]
@@ -55,7 +55,7 @@ class Curriculum:
         return max(usual * self.epoch_steps, least)
 
 
-def prepare_curriculum(splits: Splits, settings: Settings, earlier: Checkpoint | None, is_resumed: bool) -> Curriculum:
+def prepare_for_network(splits: Splits, settings: Settings, earlier: Checkpoint | None, is_resumed: bool) -> Prepared:
     """`earlier` is the run that this one starts from or resumes."""
     network = settings.network
     interface = splits.interface.model_copy(update={"sensors": splits.interface.some(network.sensors)})
@@ -70,14 +70,14 @@ def prepare_curriculum(splits: Splits, settings: Settings, earlier: Checkpoint |
             parts = [[each.replaced(name, columns[each.columns[name]]) for each in part] for part in parts]
     top_speeds = abs(known_commands(splits.training)).max(axis=0)
     training, validation, held_out = parts
-    curriculum = Curriculum(senses, None, training, validation, held_out, (held_out, training + validation), False, {})
+    prepared = Prepared(senses, None, training, validation, held_out, (held_out, training + validation), False, {})
     if microphone:
-        curriculum = _with_cues(curriculum, microphone, top_speeds, settings, earlier, is_resumed)
+        prepared = _with_cues(prepared, microphone, top_speeds, settings, earlier, is_resumed)
 
     remembered = [each for each in interface.sensors if each != microphone]
     if any(sensor.changes_at_rest for sensor in remembered):  # what the driver waited for may be in the sound
-        return replace(curriculum, remembers_sound=True)
-    return _without_idle_steps(curriculum, [sensor.name for sensor in remembered], top_speeds)
+        return replace(prepared, remembers_sound=True)
+    return _without_idle_steps(prepared, [sensor.name for sensor in remembered], top_speeds)
 
 
 def _first_with_ears(senses: Senses) -> AudioSensor | None:
@@ -86,19 +86,19 @@ def _first_with_ears(senses: Senses) -> AudioSensor | None:
 
 
 def _with_cues(
-    curriculum: Curriculum,
+    prepared: Prepared,
     microphone: AudioSensor,
     top_speeds: np.ndarray,
     settings: Settings,
     earlier: Checkpoint | None,
     is_resumed: bool,
-) -> Curriculum:
+) -> Prepared:
     """An earlier run's cues are kept, unless these recordings show more."""
-    name, senses = microphone.name, curriculum.senses
+    name, senses = microphone.name, prepared.senses
     cues = earlier.progress.settings.network.found_cues if earlier else None
     detector = senses.encoders[name]
     ears = detector.without_last_layer() if cues else detector
-    listener = Listener.of(microphone, ears, curriculum.training, senses.interface.rate_hz)
+    listener = Listener.of(microphone, ears, prepared.training, senses.interface.rate_hz)
     sighted = [each for each in senses.encoders if each != name]
     found = None if is_resumed and cues else find_cues(listener, sighted, top_speeds)
     summary: object
@@ -120,30 +120,30 @@ def _with_cues(
         return results
 
     rate_hz = senses.interface.rate_hz
-    held_out = detected(curriculum.held_out, is_primed=True)
+    held_out = detected(prepared.held_out, is_primed=True)
     return replace(
-        curriculum,
+        prepared,
         senses=Senses(senses.interface, {**senses.encoders, name: detector}),
         cues=cues,
         training=told(listener, detector),
-        validation=detected(curriculum.validation, is_primed=True),
+        validation=detected(prepared.validation, is_primed=True),
         held_out=held_out,
-        uncut=(held_out, detected(curriculum.uncut[1])),
+        uncut=(held_out, detected(prepared.uncut[1])),
         summary={"cues": summary},
     )
 
 
-def _without_idle_steps(curriculum: Curriculum, sensors: Sequence[str], top_speeds: np.ndarray) -> Curriculum:
-    cues = curriculum.cues or CueSettings(sensor="")
-    idle = IdleSteps(curriculum.training, sensors, top_speeds, curriculum.senses.interface.rate_hz)
+def _without_idle_steps(prepared: Prepared, sensors: Sequence[str], top_speeds: np.ndarray) -> Prepared:
+    cues = prepared.cues or CueSettings(sensor="")
+    idle = IdleSteps(prepared.training, sensors, top_speeds, prepared.senses.interface.rate_hz)
 
     def trimmed(demonstrations: Sequence[Demonstration]) -> list[Demonstration]:
         return [part for each in demonstrations for part in without(each, idle.mask(each, cues))]
 
-    training = trimmed(curriculum.training)
-    left_out = curriculum.epoch_steps - sum(each.length for each in training)
-    curriculum = replace(curriculum, training=training, summary=curriculum.summary | {"idle_steps_left_out": left_out})
+    training = trimmed(prepared.training)
+    left_out = prepared.epoch_steps - sum(each.length for each in training)
+    prepared = replace(prepared, training=training, summary=prepared.summary | {"idle_steps_left_out": left_out})
     if cues.go:  # it is then tested on its waiting too
-        return curriculum
-    validation, held_out = (trimmed(part) or part for part in (curriculum.validation, curriculum.held_out))
-    return replace(curriculum, validation=validation, held_out=held_out)
+        return prepared
+    validation, held_out = (trimmed(part) or part for part in (prepared.validation, prepared.held_out))
+    return replace(prepared, validation=validation, held_out=held_out)
