@@ -52,10 +52,11 @@ def test_the_word_before_the_changes_is_found_among_chatter(changes):
     assert np.array_equal(cue.is_cue, words == 0)
 
 
-def test_changes_on_a_whim_have_no_cue_however_much_is_said():
+@pytest.mark.parametrize("said", [60, 150, 300])
+def test_changes_on_a_whim_have_no_cue_however_much_is_said(said):
     for seed in range(20):
         random = np.random.default_rng(seed)
-        timeline, _ = spoken(random, random.uniform(0, 600, 300), random.integers(WORDS, size=300))
+        timeline, _ = spoken(random, random.uniform(0, 600, said), random.integers(WORDS, size=said))
         assert not find_precursor(timeline, np.linspace(10, 590, 30), 1.6).is_certain
 
 

@@ -16,9 +16,9 @@ from casl_training.settings import CueSettings
 WAITING = 0
 NOTHING, GO, STOP = range(3)  # the gate's classes. The modes' are NOTHING and then one for each
 GATE_CLASSES = 3
-# A cue counts when its probability, averaged over two steps, is above this. "Go" is the least distinct of the usual
-# words. A mode that is named by mistake seldom matters, since it is named again before the next fork.
-GO_CHANCE, STOP_CHANCE, MODE_CHANCE = 0.4, 0.5, 0.3
+# A cue counts when its probability, averaged over two steps, is above this. A mode that is named by mistake seldom
+# matters, since it is named again before the next fork.
+GATE_CHANCE, MODE_CHANCE = 0.5, 0.3
 BLANK_LOGIT = 20.0
 ARRIVED_S = 2.0  # with a word to go and none to stop, a policy that has stood for so long waits for the word again
 
@@ -44,9 +44,9 @@ class Latch(nn.Module):
         gate, named = heard[:, :GATE_CLASSES], heard[:, GATE_CLASSES + 1 :]
 
         is_driving = state["option"] != WAITING
-        is_driving = is_driving | (gate[:, GO] > GO_CHANCE) if cues.go else is_driving | reset
+        is_driving = is_driving | (gate[:, GO] > GATE_CHANCE) if cues.go else is_driving | reset
         if cues.stop:
-            is_driving = is_driving & (gate[:, STOP] <= STOP_CHANCE)
+            is_driving = is_driving & (gate[:, STOP] <= GATE_CHANCE)
         elif cues.go:
             is_driving = is_driving & (state["cue_stood"][:, 0] < self._arrived_steps)
         is_named = named.amax(dim=1) > MODE_CHANCE

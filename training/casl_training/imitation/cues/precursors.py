@@ -22,6 +22,7 @@ TYPICAL_PERCENTILE = 60  # of the best score before each change
 FAINTEST, DOUBTFUL, CLEAR = 0.15, 0.4, 0.5
 LEAST_SCORE = 0.1
 FEWEST, LEAST_SHARE = 3, 0.3  # of the changes, that must follow a clear cue
+LEAST_OBEYED = 0.4  # of the clear cues, that a change must follow
 MOST_CHANCE = 1e-3  # that so many would, were the sound nothing to do with them
 
 
@@ -86,9 +87,9 @@ def find_precursor(
     followed = sum(is_clear[group].any() for group in before)
     clear_per_s = max(is_clear.sum(), 1) / timeline.duration_s
     chance = _binomial_tail(followed, len(changes_s), -math.expm1(-clear_per_s * (longest_lag_s - SHORTEST_LAG_S)))
-    is_certain = (
-        typical > LEAST_SCORE and followed >= max(FEWEST, LEAST_SHARE * len(changes_s)) and chance < MOST_CHANCE
-    )
+    is_usual = followed >= max(FEWEST, LEAST_SHARE * len(changes_s))
+    is_obeyed = np.sum(is_clear & ~is_apart) >= LEAST_OBEYED * is_clear.sum()
+    is_certain = typical > LEAST_SCORE and is_usual and is_obeyed and chance < MOST_CHANCE
     return Precursor(is_cue, is_doubtful, len(changes_s), bool(is_certain))
 
 
