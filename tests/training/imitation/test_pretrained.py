@@ -8,6 +8,7 @@ import sys
 import huggingface_hub
 import numpy as np
 import pytest
+from test_imitation import ACTIONS, teleoperated
 
 import footage
 import kit
@@ -80,6 +81,15 @@ def test_a_drive_with_talk_gives_one_file_that_obeys_and_is_recorded_verified_an
     tiny = ("--steps", 1, "--learner.worlds", 2, "--machine.workers", 0, "--out", tmp_path / "practised")
     train(monkeypatch, "track-1", "--init", run, *tiny)
     assert Checkpoint.read(tmp_path / "practised").senses == Checkpoint.read(run).senses
+
+
+def test_a_microphone_that_tells_nothing_is_ignored_and_the_policy_sets_off(tmp_path, monkeypatch):
+    bag = teleoperated(tmp_path / "bag", seconds=8, spell=25)
+    (tmp_path / "robot.yaml").write_text(f"sensors:\n  camera:\n  microphone:\n{ACTIONS}")
+    result = train(monkeypatch, "imitate", bag, "--config", tmp_path / "robot.yaml", "--steps", 8000, "--out", tmp_path)
+    assert "ignores the microphone" in result["found"]["cues"]
+    assert result["held_out"]["score"] > 0.85
+    assert result["held_out"]["loss_from_muting"]["microphone"] == {"forward": 0, "turn": 0}
 
 
 def test_a_simulator_is_learned_through_pretrained_senses(tmp_path, monkeypatch):

@@ -95,10 +95,11 @@ def _with_cues(
 ) -> Prepared:
     """An earlier run's cues are kept, unless these recordings show more."""
     name, senses = microphone.name, prepared.senses
+    rate_hz = senses.interface.rate_hz
     cues = earlier.progress.settings.network.found_cues if earlier else None
     detector = senses.encoders[name]
     ears = detector.without_last_layer() if cues else detector
-    listener = Listener.of(microphone, ears, prepared.training, senses.interface.rate_hz)
+    listener = Listener.of(microphone, ears, prepared.training, rate_hz)
     sighted = [each for each in senses.encoders if each != name]
     found = None if is_resumed and cues else find_cues(listener, sighted, top_speeds)
     summary: object
@@ -119,7 +120,6 @@ def _with_cues(
             results.append(each.replaced(name, Detected(sound, sound.steps, detector, [each.start] * is_under_way)))
         return results
 
-    rate_hz = senses.interface.rate_hz
     held_out = detected(prepared.held_out, is_primed=True)
     return replace(
         prepared,

@@ -31,7 +31,7 @@ class Vocabulary:
         """Return how much each word sounds like those events, where 1 is as much as they sound like one another."""
         targets = is_cue[:, None] * 1.0
         scores = likeness.scores_of(self._features, targets, weights)[:, 0]
-        typical = max(np.median(likeness.scores(targets, weights)[is_cue]), LEAST_SCORE)
+        typical = np.fmax(np.median(likeness.scores(targets, weights)[is_cue]), LEAST_SCORE)
         return {str(text): scores[self.texts == text].mean() / typical for text in np.unique(self.texts)}
 
 
