@@ -75,7 +75,7 @@ def test_onnx_matches_pytorch_over_a_thousand_steps_with_resets(tmp_path, world,
 def test_an_export_that_disagrees_is_not_kept(tmp_path, monkeypatch):
     network, other = (Network(Echo.interface, NetworkSettings(width=8, memory_width=8)) for _ in range(2))
     to_onnx = export.to_onnx
-    monkeypatch.setattr(export, "to_onnx", lambda _, origin: to_onnx(other, origin))
+    monkeypatch.setattr(export, "to_onnx", lambda _, *rest: to_onnx(other, *rest))
     (tmp_path / "p.onnx").write_text("the last good one")
     with pytest.raises(CaslError, match="differs from PyTorch"):
         export.export(network, tmp_path / "p.onnx", {}, Echo(1, 0))

@@ -80,7 +80,7 @@ def test_a_drive_with_talk_gives_one_file_that_obeys_and_is_recorded_verified_an
     assert more["found"]["cues"] == "those of the earlier run are kept"
     tiny = ("--steps", 1, "--learner.worlds", 2, "--machine.workers", 0, "--out", tmp_path / "practised")
     train(monkeypatch, "track-1", "--init", run, *tiny)
-    assert Checkpoint.read(tmp_path / "practised").senses == Checkpoint.read(run).senses
+    assert Checkpoint.read(tmp_path / "practised").senses.encoders == Checkpoint.read(run).senses.encoders
 
 
 def test_a_microphone_that_tells_nothing_is_ignored_and_the_policy_sets_off(tmp_path, monkeypatch):

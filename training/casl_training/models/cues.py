@@ -18,7 +18,7 @@ NOTHING, GO, STOP = range(3)  # the gate's classes. The modes' are NOTHING and t
 GATE_CLASSES = 3
 # A cue counts when its probability, averaged over two steps, is above this. A mode that is named by mistake seldom
 # matters, since it is named again before the next fork.
-GATE_CHANCE, MODE_CHANCE = 0.5, 0.3
+GATE_CHANCE, MODE_CHANCE = 0.5, 0.4
 BLANK_LOGIT = 20.0
 ARRIVED_S = 2.0  # with a word to go and none to stop, a policy that has stood for so long waits for the word again
 

@@ -22,8 +22,8 @@ COLOUR, COLOUR_KNOTS = 0.5, 8  # the spread of the logarithm of the gain, at so 
 ECHO_SHARE, ECHO_S, ECHO_LEVEL = 0.5, (0.05, 0.5), (0.1, 0.8)
 OVER_NOISE_DB = (10, 35)  # of a word's centre
 ROOM_SHARE = 0.6  # of the noise that is the recording's own. The rest is synthesised
-QUIET_DRAWS = 400
-SYNTHESISED_STRETCHES = 60
+QUIET_DRAWS = 1500
+SYNTHESISED_STRETCHES = 100
 
 
 class Remixer:
