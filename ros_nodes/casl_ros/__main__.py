@@ -29,7 +29,8 @@ def _run(program: str, stop: StopRequest) -> None:
         from rclpy.signals import SignalHandlerOptions
     except ImportError as error:
         sys.exit(f"casl: rclpy cannot be imported ({error}); source your ROS set-up, and see casl doctor")
-    with transport.prepared() if program in ("agent", "probe") else nullcontext():
+    has_profile = program in ("agent", "probe", "watchdog") and "fastrtps" in rclpy.get_rmw_implementation_identifier()
+    with transport.prepared(is_watchdog=program == "watchdog") if has_profile else nullcontext():
         # rclpy's own handler would close the context before the last stop could be sent.
         rclpy.init(args=sys.argv, signal_handler_options=SignalHandlerOptions.NO)
         try:

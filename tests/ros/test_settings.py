@@ -69,10 +69,29 @@ def test_a_mistake_names_its_line(tmp_path, before, after, message):
     ],
 )
 def test_our_transport_never_reaches_past_the_users_choice(environment, buffer_limit, has_udp):
-    variable, text = transport.profile(environment, buffer_limit)
+    variable, text, _ = transport.agent_profile(environment, buffer_limit)
     assert (ElementTree.fromstring(text).find("{*}participant") is not None) == has_udp
     assert variable.startswith("FASTRTPS") == ("heartbeatResponseDelay" in text) == ("ROS_DISTRO" in environment)
-    assert transport.profile(environment | {variable: "theirs.xml"}, buffer_limit) is None
+    assert transport.agent_profile(environment | {variable: "theirs.xml"}, buffer_limit) is None
+
+
+@pytest.mark.parametrize(
+    ("environment", "reach"),
+    [
+        ({}, "subnet"),
+        ({"FASTDDS_DEFAULT_PROFILES_FILE": str(kit.ROOT / "launch/fastdds.xml")}, "subnet"),
+        ({"ROS_DISTRO": "humble", "ROS_LOCALHOST_ONLY": "1"}, "loopback"),
+        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}, "loopback"),
+        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_STATIC_PEERS": "base"}, "theirs"),
+        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "OFF"}, "theirs"),
+        ({"FASTDDS_DEFAULT_PROFILES_FILE": __file__ + ".xml"}, "theirs"),
+    ],
+)
+def test_the_watchdogs_transport_reaches_as_far_as_the_user_allows(environment, reach):
+    chosen = transport.watchdog_profile(environment)
+    allowed = chosen and ElementTree.fromstring(chosen.xml).findtext(".//{*}interfaceWhiteList/{*}address", "any")
+    assert allowed == {"subnet": "any", "loopback": "127.0.0.1", "theirs": None}[reach]
+    assert bool(chosen and chosen.changes) == (reach == "loopback")
 
 
 SHARED = "/**:\n  ros__parameters:\n    use_sim_time: false\n"

@@ -94,6 +94,10 @@ def test_another_agents_heartbeats_do_not_calm_the_watchdog(rig):
             time.sleep(0.05)
 
     rig.assert_stops(hang, "hung or died")
+    # It shares no memory, whose locks a frozen agent might hold, and keeps to the tests' limit to localhost.
+    watchdog = psutil.Process(rig.processes["watchdog"].pid)
+    assert not [each.path for each in watchdog.memory_maps() if each.path.startswith("/dev/shm/fast")]
+    assert {each.laddr.ip for each in watchdog.net_connections("udp")} <= {"127.0.0.1", "239.255.0.1"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
