@@ -12,6 +12,7 @@ import av
 import numpy as np
 
 from casl_runtime.errors import CaslError
+from casl_runtime.media.files import open_media
 from casl_runtime.media.pixels import MAX_PIXELS, Picture, check_size
 from casl_runtime.media.sound import Sound, from_av
 from casl_runtime.policy.contract import Interface
@@ -22,8 +23,6 @@ START_NS = 1_000_000_000 * SECOND  # a video has no date, and to ROS a time of z
 USUAL_FRAME_NS = 40 * MS  # for a frame with no time
 ROUNDING_NS = 50 * MS  # by which a container's times can be off
 MISSED_NS = 2 * SECOND  # a stream that ends this early has lost something
-# Python 3.10 gets no later PyAV than 17, and those before 19 refuse a file whose tags are not UTF-8 unless told not to.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Video:
@@ -70,8 +69,7 @@ class Video:
 
     def _open(self) -> av.container.InputContainer:
         try:
-            # A playlist can name addresses, which a replay must not fetch.
-            return av.open(f"file:{self.path}", "r", options={"protocol_whitelist": "file"}, **_ANY_TAGS)
+            return open_media(self.path)
         except av.FFmpegError as error:
             raise CaslError(f"{self.path} is neither a bag nor a video that can be read ({error.strerror})") from error
 

@@ -161,7 +161,7 @@ def _imitate(command: Imitate) -> dict[str, Any]:
     from casl_training.system.hardware import set_up
 
     if not robot:
-        robot = usual_robot.robot_like(earlier.interface) if earlier else usual_robot.usual_robot(command.data)
+        robot = usual_robot.robot_of(earlier) if earlier else usual_robot.usual_robot(command.data)
     robot = robot.widened_for(settings.network)
     cache = command.cache or folder / "cache"
     splits = Splits.of(robot, command.data, command.hold_out, cache, chooses_epoch=not settings.network.is_pretrained)
@@ -174,7 +174,7 @@ def _imitate(command: Imitate) -> dict[str, Any]:
     changes: presets.Changes = {"network": {"found_cues": prepared.cues}}
     if command.epochs or not (command.steps or resumed):
         changes["steps"] = prepared.steps(command.epochs)
-    progress = progress.model_copy(update={"settings": presets.changed(settings, changes)})
+    progress = progress.model_copy(update={"settings": presets.changed(settings, changes), "robot": robot.as_tree()})
     result = clone_behaviour(splits, prepared, progress, folder, command.machine, resumed, init)
     return {"found": found | prepared.summary} | result if command.json else result
 

@@ -28,14 +28,8 @@ PRESETS: dict[str, Changes] = {
     "casl": {"network": {"attention": True, "options": 2}},
     # For imitate with hours of recordings, or with no pretrained model at hand.
     "from-scratch": {
-        "network": {"encoder": "scene", "width": 64, "greedy_value": "mean"},
-        "learner": {
-            "rollout_steps": 24,
-            "optimiser": "muon",
-            "learning_rate": 1.2e-2,
-            "change_weight": 4.0,
-            "mean_weight": 0.0,
-        },
+        "network": {"encoder": "scene", "readout": False, "memory_width": 96, "greedy_value": "mean"},
+        "learner": {"rollout_steps": 24, "learning_rate": 1.2e-2, "change_weight": 4.0, "mean_weight": 0.0},
     },
     "sum": {"network": {"fusion": "sum"}},
     # For Atari on a GPU with many cores.
@@ -112,8 +106,8 @@ _ROVER: Changes = {
     "learner": {"worlds": 128, "rollout_steps": 32, "minibatches": 8, "learning_rate": 1e-2, "rest_weight": 20.0},
 }
 _IMITATE: Changes = {
-    "network": {"encoder": PRETRAINED, "width": 128, "greedy_value": "expected"},
-    "learner": {"rollout_steps": 16, "optimiser": "adam", "learning_rate": 2e-3, "mean_weight": 20.0},
+    "network": {"encoder": PRETRAINED, "readout": True, "memory_width": 48, "greedy_value": "expected"},
+    "learner": {"rollout_steps": 16, "learning_rate": 1e-2, "mean_weight": 20.0},
 }
 _TRACK: Changes = {"steps": 150_000, "network": {"encoder": PRETRAINED}, "learner": {"change_weight": 4.0}}
 _GOAL_SEARCH: Changes = {

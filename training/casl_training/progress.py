@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from casl_runtime.util.records import Record
 from casl_training.settings import Settings
 
@@ -23,6 +25,7 @@ class Progress(Record):
     format: int = FORMAT_VERSION
     settings: Settings
     command: str
+    robot: dict[str, Any] | None = None  # the description that imitate used
     steps: int = 0
     seconds: float = 0.0
     curve: tuple[Point, ...] = ()

@@ -71,6 +71,9 @@ class NetworkSettings(Record):
     cues: bool = True
     """In imitate, find the words that the driver obeyed, and let the first pretrained microphone act only through
     them. Without this, its features go to the memory like any sensor's."""
+    readout: bool = False
+    """In imitate, give the network a ridge regression's predictions from each pretrained camera, with a gist of its
+    features. Without this it has all the features."""
     found_cues: Suppress[CueSettings | None] = None
     sound: Literal["log-mel", "peaks", "mfcc"] = "log-mel"
     """The picture made of each audio window. peaks is for whistles: it adds how far each band stands out, and the

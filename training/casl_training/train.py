@@ -78,6 +78,8 @@ def start(
     make = make or partial(sim.make, settings.task, practice=True, words=settings.words)
     make = partial(faults.make, make, settings.faults)
     if senses is None and settings.network.is_pretrained:
+        if settings.network.readout and not (resumed or init):
+            raise CaslError("a readout is fitted to recordings, by imitate; leave out --network.readout")
         with closing(make(1, 0)) as task:
             senses = senses_for(task.interface, settings.network, resumed or init)
         make = partial(perceived.make, make, senses)
@@ -111,7 +113,7 @@ def senses_for(offered: Interface, settings: NetworkSettings, earlier: Checkpoin
     if not earlier:
         return Senses.pretrained(offered, settings)
     kept = earlier.progress.settings.network
-    if (kept.encoder, kept.models) != (settings.encoder, settings.models):
+    if (kept.encoder, kept.models, kept.readout) != (settings.encoder, settings.models, settings.readout):
         raise CaslError(f"the network in {earlier.path} has other encoders; leave out --init, or keep to its own")
     interface = offered.model_copy(update={"sensors": widened(offered.sensors, settings)})
     earlier.require_sensors(interface.model_copy(update={"sensors": interface.some(settings.sensors)}))

@@ -30,7 +30,6 @@ GREY = (0.299, 0.587, 0.114)
 class Course:
     lanes: np.ndarray  # [lane, point], in the direction of travel
     forks: np.ndarray  # the point at which each island begins
-    island_points: int
     floor: np.ndarray  # RGB, from above
     backdrop: np.ndarray  # RGB, a full turn wide
     echoes: np.ndarray  # the room's frequency response
@@ -49,7 +48,7 @@ class Course:
         lanes = np.stack([middle + spread * leftward, middle - spread * leftward])
         floor = _taped(random, _floor(random), lanes)
         hum = sounds.hum(random, RATE // 10) * gain(random.uniform(*MOTORS_DB))
-        return cls(lanes, forks, island_points, floor, scenery.backdrop(random, 1.0), sounds.room(random), hum)
+        return cls(lanes, forks, floor, scenery.backdrop(random, 1.0), sounds.room(random), hum)
 
     @property
     def points(self) -> int:

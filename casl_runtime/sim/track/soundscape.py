@@ -10,6 +10,7 @@ from casl_runtime.sim.track.words import Utterance, Words
 
 QUIETEST_DB, LOUDEST_DB = -55, -40  # a room's level, under full scale
 CROSSFADE = RATE // 10  # samples between two recordings of a room
+FADE_IN = np.sin(np.pi / 2 * progress(CROSSFADE))
 
 
 class Soundscape:
@@ -41,11 +42,10 @@ class Soundscape:
         return (32767 * self._level * (room + motors)).clip(-32767, 32767).astype(np.int16)[:, None]
 
     def _make(self, samples: int) -> None:
-        rise = np.sin(np.pi / 2 * progress(CROSSFADE))
         while len(self._ahead) < samples + CROSSFADE:
             stretch = self._stretch()
-            stretch[:CROSSFADE] *= rise
-            stretch[-CROSSFADE:] *= rise[::-1]
+            stretch[:CROSSFADE] *= FADE_IN
+            stretch[-CROSSFADE:] *= FADE_IN[::-1]
             self._ahead[-CROSSFADE:] += stretch[:CROSSFADE]
             self._ahead = np.concatenate([self._ahead, stretch[CROSSFADE:]])
 

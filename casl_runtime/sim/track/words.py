@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from casl_runtime.errors import CaslError
-from casl_runtime.media.sound_file import read_sound
+from casl_runtime.media.files import read_sound
 from casl_runtime.sim.rover.synthesis import RATE, Random, gain
 
 GO, STOP, LEFT, RIGHT = COMMANDS = ("go", "stop", "left", "right")

@@ -59,7 +59,7 @@ def test_a_tub_needs_no_settings_and_its_run_goes_on_with_no_network(tmp_path, m
 def test_a_drive_with_talk_gives_one_file_that_obeys_and_is_recorded_verified_and_reported(tmp_path, monkeypatch):
     bag, run = tmp_path / "drive.mcap", tmp_path / "run"
     kit.casl("demonstrate", "track-1", bag, "--minutes", 10)
-    monkeypatch.setattr("casl_training.imitation.features.MOST_VIEWS", 2)
+    monkeypatch.setattr("casl_training.imitation.features.MOST_VIEWS", 1)
     cues = train(monkeypatch, "imitate", bag, "--out", run)["found"]["cues"]
     assert sorted(cue["sounds_like"] for cue in cues.values()) == ["go", "left", "right", "stop"]
     assert (run / "policy.onnx").stat().st_size < 25e6

@@ -12,11 +12,12 @@ from casl_runtime.policy.contract import Interface
 from casl_runtime.sensors.audio import AudioSensor
 from casl_training.checkpoint import Checkpoint
 from casl_training.imitation import features
-from casl_training.imitation.columns import Snapshots
+from casl_training.imitation.columns import Column, Snapshots
 from casl_training.imitation.cues.detector import deaf
 from casl_training.imitation.cues.finding import Listener, find_cues, learn_to_hear
-from casl_training.imitation.cues.logits import Detected, told
+from casl_training.imitation.cues.logits import Detected, modes_of, told
 from casl_training.imitation.dataset import Demonstration
+from casl_training.imitation.readout import Readout, fit_readout, in_folds
 from casl_training.imitation.rests import IdleSteps, find_rests, without
 from casl_training.imitation.splits import Splits, known_commands
 from casl_training.pretrained.senses import Senses
@@ -64,10 +65,12 @@ def prepare_for_network(splits: Splits, settings: Settings, earlier: Checkpoint 
     wants_cues = earlier.progress.settings.network.found_cues is not None if earlier else network.cues
     microphone = _first_with_ears(senses) if wants_cues else None
     parts = [splits.training, splits.validation, splits.held_out]
-    for name, encoder in senses.encoders.items():
-        if not microphone or name != microphone.name:
-            columns = features.encoded(name, encoder, parts[0], parts[1] + parts[2])
-            parts = [[each.replaced(name, columns[each.columns[name]]) for each in part] for part in parts]
+    encoded = [name for name in senses.encoders if not microphone or name != microphone.name]
+    read_out = [name for name in encoded if network.readout and not interface.by_name[name].is_stream]
+    for name in encoded:
+        encoder = senses.encoders[name].without_last_layer() if earlier and name in read_out else senses.encoders[name]
+        columns = features.encoded(name, encoder, parts[0], parts[1] + parts[2])
+        parts = [_replaced(part, name, columns) for part in parts]
     top_speeds = abs(known_commands(splits.training)).max(axis=0)
     training, validation, held_out = parts
     prepared = Prepared(senses, None, training, validation, held_out, (held_out, training + validation), False, {})
@@ -76,8 +79,42 @@ def prepare_for_network(splits: Splits, settings: Settings, earlier: Checkpoint 
 
     remembered = [each for each in interface.sensors if each != microphone]
     if any(sensor.changes_at_rest for sensor in remembered):  # what the driver waited for may be in the sound
-        return replace(prepared, remembers_sound=True)
-    return _without_idle_steps(prepared, [sensor.name for sensor in remembered], top_speeds)
+        prepared = replace(prepared, remembers_sound=True)
+    else:
+        prepared = _without_idle_steps(prepared, [sensor.name for sensor in remembered], top_speeds)
+    for name in read_out:
+        prepared = _with_readout(prepared, name, top_speeds, is_inherited=bool(earlier), is_resumed=is_resumed)
+    return prepared
+
+
+def _replaced(demonstrations: Sequence[Demonstration], name: str, columns: dict[Column, Column]) -> list[Demonstration]:
+    return [each.replaced(name, columns[each.columns[name]]) for each in demonstrations]
+
+
+def _with_readout(
+    prepared: Prepared, name: str, top_speeds: np.ndarray, is_inherited: bool, is_resumed: bool
+) -> Prepared:
+    senses, training = prepared.senses, prepared.training
+    encoder = senses.encoders[name]
+    earlier = encoder.last_weights() if is_inherited else None
+    modes = [modes_of(each, prepared.cues) for each in training]
+    stretches = in_folds(training, modes, top_speeds, senses.interface.rate_hz)
+    if is_resumed and earlier is not None:
+        readout = Readout.as_it_was(earlier)
+    else:
+        readout = fit_readout(name, stretches, earlier)
+    frozen = encoder.without_last_layer() if is_inherited else encoder
+    encoder = frozen.followed_by(readout.weights, np.zeros(readout.weights.shape[1]))
+    everything = prepared.uncut[0] + prepared.uncut[1]
+    columns = readout.columns(name, stretches, {each.columns[name] for each in everything})
+    return replace(
+        prepared,
+        senses=Senses(senses.interface, {**senses.encoders, name: encoder}),
+        training=_replaced(training, name, columns),
+        validation=_replaced(prepared.validation, name, columns),
+        held_out=_replaced(prepared.held_out, name, columns),
+        uncut=(_replaced(prepared.uncut[0], name, columns), _replaced(prepared.uncut[1], name, columns)),
+    )
 
 
 def _first_with_ears(senses: Senses) -> AudioSensor | None:

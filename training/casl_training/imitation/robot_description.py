@@ -32,6 +32,17 @@ class Robot(Record):
     commands: CommandsSection = CommandsSection()
     actions: dict[str, TypedTwist] | Literal["continuous"] = "continuous"
 
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> Robot:
+        kinds = SensorSection.kinds()
+        sensors = {name: kinds[kind].model_validate(fields) for name, (kind, fields) in tree["sensors"].items()}
+        return cls.model_validate(tree | {"sensors": sensors})
+
+    def as_tree(self) -> dict[str, Any]:
+        """Return it as JSON can hold it."""
+        sensors = {name: (each.kind, each.model_dump(mode="json")) for name, each in self.sensors.items()}
+        return self.model_dump(mode="json", exclude={"sensors"}) | {"sensors": sensors}
+
     @property
     def policy_sensors(self) -> tuple[Sensor, ...]:
         return tuple(source.sensor(name, self.rate_hz) for name, source in self.sensors.items())

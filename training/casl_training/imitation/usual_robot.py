@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from casl_runtime.errors import CaslError
 from casl_runtime.policy.contract import Interface
 from casl_runtime.sensors.audio import AudioSection, AudioSensor
 from casl_runtime.sensors.base import SensorSection
@@ -12,7 +13,9 @@ from casl_runtime.sensors.image import ImageSection, ImageSensor
 from casl_runtime.sensors.vector import VectorSection, VectorSensor
 from casl_runtime.sources.recording import Recording
 from casl_runtime.sources.tub import Tub
+from casl_training.checkpoint import Checkpoint
 from casl_training.imitation.robot_description import Robot
+from casl_training.presets import IMITATE
 
 FASTEST_HZ = 100
 
@@ -31,8 +34,16 @@ def usual_robot(paths: Sequence[Path]) -> Robot:
     return Robot(sensors=sensors)
 
 
-def robot_like(run: Interface) -> Robot:
-    """Return the robot that has a trained run's sensors."""
+def robot_of(run: Checkpoint) -> Robot:
+    """Return the robot that a run learned from, or one with the sensors of its simulator."""
+    if run.progress.robot:
+        return Robot.from_tree(run.progress.robot)
+    if run.progress.settings.task == IMITATE:
+        raise CaslError(f"{run.path} does not hold its robot's description; give it again with --config")
+    return _robot_like(run.interface)
+
+
+def _robot_like(run: Interface) -> Robot:
     sensors: dict[str, SensorSection] = {}
     for name, sensor in run.by_name.items():
         if isinstance(sensor, ImageSensor):

@@ -18,7 +18,7 @@ NOTHING, GO, STOP = range(3)  # the gate's classes. The modes' are NOTHING and t
 GATE_CLASSES = 3
 # A cue counts when its probability, averaged over two steps, is above this. A mode that is named by mistake seldom
 # matters, since it is named again before the next fork.
-GATE_CHANCE, MODE_CHANCE = 0.5, 0.4
+GATE_CHANCE, MODE_CHANCE = 0.5, 0.25
 BLANK_LOGIT = 20.0
 ARRIVED_S = 2.0  # with a word to go and none to stop, a policy that has stood for so long waits for the word again
 
@@ -61,6 +61,11 @@ class Latch(nn.Module):
         return {"cue_stood": (state["cue_stood"] + 1) * (is_still & (option != WAITING))[:, None]}
 
 
+def nothing_classes(modes: int) -> np.ndarray:
+    """Mark, among a detector's logits, the gate's class of nothing and the modes'."""
+    return np.isin(np.arange(GATE_CLASSES + 1 + modes), (NOTHING, GATE_CLASSES + NOTHING))
+
+
 def blank_logits(modes: int) -> np.ndarray:
     """Return what is added to a detector's output, so that a blank one, of zeros, surely means nothing."""
-    return np.float32(BLANK_LOGIT) * np.isin(np.arange(GATE_CLASSES + 1 + modes), (NOTHING, GATE_CLASSES + NOTHING))
+    return np.float32(BLANK_LOGIT) * nothing_classes(modes)

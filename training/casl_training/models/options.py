@@ -15,7 +15,7 @@ from casl_training.settings import NetworkSettings
 # torn between left and right without going straight on, and can stand exactly still.
 LEVELS = 21
 FAINT = 0.1  # of the likeliest level's chance. Neighbours with less do not move a greedy value off that level
-MOSTLY = 2 / 3
+MOSTLY = {"mean": 2 / 3, "expected": 0.85}  # the chance of the middle level, from which a greedy value is exactly that
 NEVER = -1e4  # a logit whose probability is exactly zero
 
 
@@ -131,7 +131,7 @@ class Options(nn.Module):
             kept = kept * (steps * lean >= 0)
         mean = (kept * steps).sum(dim=-1) / kept.sum(dim=-1)
         is_moving = (choice.action - LEVELS // 2).abs().sum(dim=-1, keepdim=True) > 0
-        return mean * (is_moving & (choice.probabilities[..., LEVELS // 2] < MOSTLY))
+        return mean * (is_moving & (choice.probabilities[..., LEVELS // 2] < MOSTLY[self._greedy_value]))
 
     def shares(self, actions: Tensor) -> Tensor:
         """Return actions as probabilities. A value is split between the two levels round it, and a NaN gets none."""

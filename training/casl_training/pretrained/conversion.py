@@ -24,7 +24,7 @@ from casl_training.system.tracing import IR_VERSION, traced
 
 FAMILIES: dict[str, tuple[str, Any]] = {"image": ("resnet", Eyes), "audio": ("whisper", Ears)}  # by kind of sensor
 NARROWEST_QUANTISED = 256  # a narrower matrix is the spectrogram's, whose range 8 bits cannot hold
-UNQUANTISED = 4  # matrices: the first layer's attention, which would add as much error as all the others
+UNQUANTISED = 2  # of the wide matrices: the first, which would add as much error as all the others
 MOST_ERROR = {False: 1e-3, True: 0.3}  # of the features' size, without quantising and with
 
 

@@ -60,6 +60,10 @@ class FrozenEncoder:
         graph.output.append(helper.make_tensor_value_info(last, onnx.TensorProto.FLOAT, [1, len(bias)]))
         return FrozenEncoder(model.SerializeToString())
 
+    def last_weights(self) -> np.ndarray:
+        """Return the weight of the last `followed_by`."""
+        return numpy_helper.to_array(self.model().graph.initializer[-2])
+
     def without_last_layer(self) -> FrozenEncoder:
         """Undo a `followed_by` that had a weight."""
         model = self.model()

@@ -16,7 +16,7 @@ from casl_runtime.sensors.base import Sensor
 from casl_runtime.util.files import replacing
 from casl_training.pretrained.frozen import FrozenEncoder
 
-CONVERSION_VERSION = 1  # raise it when the same weights would give another graph
+CONVERSION_VERSION = 3  # raise it when the same weights would give another graph
 FILES = ["config.json", "model.safetensors"]
 
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from casl_training.imitation.cues.likeness import components
+from casl_training.imitation.ridge import FOLDS, FoldedRidge, components, mode_shares
 
 SIGHT_COMPONENTS = 96
 RIDGE = 3.0  # for features of unit length
-FOLDS, FOLD_S = 8, 15.0  # the driving is dealt out among the folds, so many seconds at a time
+FOLD_S = 15.0  # the driving is dealt out among the folds, so many seconds at a time
 SLOT_S = 0.5  # within which the mode does not change
 INDEPENDENT_S = 0.7  # a driver's errors are alike for about this long, and count as one
 SWITCH_S = 30.0  # between two draws of the mode, on average
@@ -40,7 +40,7 @@ class ChoiceModel:
         self._slot_times_s = slots * SLOT_S
         self._kept = np.exp(-np.diff(self._slot_times_s) / SWITCH_S)
         self._blocks = (np.arange(len(driving.commands)) / (FOLD_S * driving.rate_hz)).astype(int)
-        self._folds = [np.flatnonzero(self._blocks % FOLDS == fold) for fold in range(FOLDS)]
+        self._folds = [np.flatnonzero(self._blocks % FOLDS == fold) for fold in np.unique(self._blocks % FOLDS)]
         sights = driving.sights - driving.sights.mean(axis=0)
         sights = sights @ components(sights, SIGHT_COMPONENTS) if sights.size else sights
         sights /= np.sqrt(np.square(sights).sum(axis=1).mean()) + 1e-9
@@ -76,20 +76,15 @@ class ChoiceModel:
 
     def _predicted(self, targets: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
         """Return [step, mode, axis]: each fold's targets, as a ridge regression on the other folds has them."""
-        steps, width = self._sights.shape
         usual = beliefs.mean(axis=0)
-        # The first term is common to all modes, and each of the others is one mode's departure from that.
-        shares = np.column_stack([np.ones(steps), beliefs - usual])
-        pure = np.column_stack([np.ones(len(usual)), np.eye(len(usual)) - usual])
-        inputs = (shares[..., None] * self._sights[:, None]).reshape(steps, -1)
-        both = np.column_stack([inputs, targets])
-        moments = [inputs[fold].T @ both[fold] for fold in self._folds]
-        total, size = np.sum(moments, axis=0), inputs.shape[1]
-        predictions = np.zeros((steps, len(usual), targets.shape[1]))
-        for fold, own in zip(self._folds, moments, strict=True):
-            gram, products = np.split(total - own, [size], axis=1)
-            terms = np.linalg.solve(gram + RIDGE * np.eye(size), products).reshape(-1, width, targets.shape[1])
-            predictions[fold] = np.einsum("mt,tsa->sma", pure, self._sights[fold] @ terms)
+        shares, pure = mode_shares(beliefs, usual), mode_shares(np.eye(len(usual)), usual)
+        regression = FoldedRidge()
+        for fold, steps in enumerate(self._folds):
+            regression.add(fold, self._sights[steps], shares[steps], targets[steps])
+        predictions = np.zeros((len(targets), len(usual), targets.shape[1]))
+        for fold, steps in enumerate(self._folds):
+            terms = self._sights[steps] @ regression.weights(RIDGE, without=fold)
+            predictions[steps] = np.einsum("mt,tsa->sma", pure, terms)
         return predictions
 
     def _smoothed(self, likelihoods: np.ndarray) -> np.ndarray:

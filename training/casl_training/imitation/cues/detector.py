@@ -12,7 +12,7 @@ from torch import Tensor
 
 from casl_training.imitation.cues.remix import Remixer
 from casl_training.imitation.features import shown
-from casl_training.models.cues import GATE_CLASSES, NOTHING, blank_logits
+from casl_training.models.cues import GATE_CLASSES, NOTHING, blank_logits, nothing_classes
 from casl_training.pretrained.frozen import FrozenEncoder
 from casl_training.settings import CueSettings
 
@@ -28,10 +28,6 @@ class Example(NamedTuple):
     is_whole: bool  # otherwise the word may be cut off, and may then be taken for nothing
     allowed: np.ndarray  # for each logit, whether that class would be right
     weight: float
-
-
-def allowed_classes(modes: int, gate: Sequence[int] = (NOTHING,), mode: Sequence[int] = (NOTHING,)) -> np.ndarray:
-    return np.isin(np.arange(GATE_CLASSES + 1 + modes), [*gate, *(GATE_CLASSES + each for each in mode)])
 
 
 def fit_detector(ears: FrozenEncoder, remixer: Remixer, examples: Sequence[Example]) -> FrozenEncoder:
@@ -50,7 +46,7 @@ def fit_detector(ears: FrozenEncoder, remixer: Remixer, examples: Sequence[Examp
     # A muted microphone has features of zero, and must be taken for nothing.
     features = torch.cat([features, torch.zeros_like(features[:1])])
     modes = allowed.shape[1] - GATE_CLASSES - 1
-    allowed = torch.cat([allowed, torch.from_numpy(allowed_classes(modes))[None]])
+    allowed = torch.cat([allowed, torch.from_numpy(nothing_classes(modes))[None]])
     weights = torch.cat([weights, weights.sum()[None] / 100])
 
     mean, spread = features.mean(dim=0), features.std(dim=0) + 1e-6

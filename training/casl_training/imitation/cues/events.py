@@ -65,11 +65,11 @@ def find_events(demonstrations: Sequence[Demonstration], sensor: str, rate_hz: i
     return events
 
 
-def centre_of(clip: np.ndarray, rate_hz: int) -> tuple[int, float]:
-    """Return the centre of a clip that holds one word, and the level there."""
+def centre_of(clip: np.ndarray, rate_hz: int) -> int:
+    """Return the centre of a clip that holds one word."""
     syllable = round(SYLLABLE_S * rate_hz)
     power = cv2.blur(np.pad(clip, syllable)[None] ** 2, (syllable, 1))[0]
-    return int(power.argmax()) - syllable, float(np.sqrt(power.max()))
+    return int(power.argmax()) - syllable
 
 
 def _band_powers(samples: np.ndarray, frame: int, rate_hz: int) -> np.ndarray:

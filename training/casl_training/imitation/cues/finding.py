@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from casl_runtime.sensors.audio import AudioSensor
 from casl_training.imitation.cues.choices import Driving
-from casl_training.imitation.cues.detector import Example, allowed_classes, fit_detector
+from casl_training.imitation.cues.detector import Example, fit_detector
 from casl_training.imitation.cues.events import Event, find_events
 from casl_training.imitation.cues.likeness import Likeness
 from casl_training.imitation.cues.modes import find_modes
@@ -19,8 +20,9 @@ from casl_training.imitation.cues.precursors import FEWEST, Precursor, Timeline,
 from casl_training.imitation.cues.remix import WHOLE_S, Remixer
 from casl_training.imitation.cues.vocabulary import Vocabulary, matches
 from casl_training.imitation.dataset import Demonstration
+from casl_training.imitation.features import spread_of
 from casl_training.imitation.rests import find_rests, is_moving
-from casl_training.models.cues import GATE_CLASSES, GO, NOTHING, STOP
+from casl_training.models.cues import GATE_CLASSES, GO, NOTHING, STOP, nothing_classes
 from casl_training.pretrained.frozen import FrozenEncoder
 from casl_training.settings import CueSettings
 
@@ -64,8 +66,11 @@ class Listener:
 
     def times_s(self, demonstration: int, steps: np.ndarray | float) -> Any:
         """Return when those steps were, on one timeline for all the demonstrations."""
-        longest_s = max(each.length for each in self.demonstrations) / self.rate_hz
-        return demonstration * (longest_s + BETWEEN_S) + steps / self.rate_hz
+        return demonstration * (self._longest_s + BETWEEN_S) + steps / self.rate_hz
+
+    @cached_property
+    def _longest_s(self) -> float:
+        return max(each.length for each in self.demonstrations) / self.rate_hz
 
 
 @dataclass
@@ -106,7 +111,7 @@ def find_cues(listener: Listener, sighted: Sequence[str], top_speeds: np.ndarray
 def learn_to_hear(listener: Listener, found: FoundCues, seed: int) -> FrozenEncoder:
     """Return the detector, and note in the summary the word that each cue sounds like."""
     events, allowed, modes = listener.events, found.allowed, found.settings.modes
-    nothing = allowed_classes(modes)
+    nothing = nothing_classes(modes)
     is_other = (allowed == nothing).all(axis=1)
     remixer = Remixer(listener.sensor, listener.demonstrations, list(itertools.compress(events, ~is_other)), seed)
     vocabulary = Vocabulary(listener.ears, remixer)
@@ -174,6 +179,5 @@ def _driving(listener: Listener, sighted: Sequence[str], top_speeds: np.ndarray)
             moment = demonstration.part(step, step + 1)
             sights.append(np.concatenate([np.zeros(0, np.float32), *(moment.read(name)[0] for name in sighted)]))
     seen = np.array(sights)
-    spread = seen.std(axis=0)
-    seen /= spread + 0.1 * spread.sum() / max(len(spread), 1) + 1e-9
+    seen /= spread_of(seen)
     return Driving(seen, np.concatenate(commands), np.concatenate(times_s), listener.rate_hz / stride)

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-import torch
+
+from casl_training.imitation.ridge import components
 
 COMPONENTS = 256
 RIDGE = 0.3  # for features of unit length
 CONSTANT = 0.5  # a feature that every event has, for the intercept
-
-
-def components(features: np.ndarray, count: int) -> np.ndarray:
-    """Return the directions, [feature, direction], along which centred features vary most."""
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        return torch.svd_lowrank(torch.from_numpy(features), min(count, *features.shape))[2].numpy()
 
 
 class Likeness:
@@ -22,9 +16,6 @@ class Likeness:
         self._mean, self._spread = features.mean(axis=0), features.std(axis=0) + 1e-6
         self._directions = components(self._unit(features), COMPONENTS)
         self._events = self._reduced(features)
-
-    def __len__(self) -> int:
-        return len(self._events)
 
     def scores(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return what each event's row of `targets` would be taken for, had it been left out."""

@@ -13,6 +13,7 @@ from casl_training.imitation.cues.modes import latched
 from casl_training.imitation.dataset import Demonstration
 from casl_training.models.cues import BLANK_LOGIT, GATE_CLASSES, GO, blank_logits
 from casl_training.pretrained.frozen import FrozenEncoder
+from casl_training.settings import CueSettings
 
 CERTAIN = 3 * BLANK_LOGIT
 CHUNK_STEPS = 64
@@ -53,6 +54,13 @@ class Told(Column):
         modes = self.modes[start - self.first_step : stop - self.first_step]
         logits[:, GO] = logits[np.arange(len(logits)), GATE_CLASSES + 1 + modes] = CERTAIN
         return logits
+
+
+def modes_of(demonstration: Demonstration, cues: CueSettings | None) -> np.ndarray:
+    """Return the mode that each step is told."""
+    if not cues:
+        return np.zeros(demonstration.length, int)
+    return demonstration.read(cues.sensor)[:, GATE_CLASSES + 1 :].argmax(axis=1)
 
 
 def told(listener: Listener, detector: FrozenEncoder) -> list[Demonstration]:

@@ -41,7 +41,7 @@ class Remixer:
     def padded(self, clip: np.ndarray, rate_hz: int) -> np.ndarray:
         """Return a clip of one word as an event's would be: at the sensor's rate, with its centre in the middle."""
         clip = soxr.resample(clip, rate_hz, self._sensor.rate_hz)
-        centre, _ = centre_of(clip, self._sensor.rate_hz)
+        centre = centre_of(clip, self._sensor.rate_hz)
         return np.pad(clip, 2 * self.margin)[centre + self.margin :][: 2 * self.margin]
 
     def plain(self, clip: np.ndarray, before_end_s: float) -> np.ndarray:

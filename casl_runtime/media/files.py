@@ -1,8 +1,9 @@
-"""A short file of sound, read whole."""
+"""Files that FFmpeg reads: opening one, and reading a short sound whole."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -10,6 +11,13 @@ import numpy as np
 from casl_runtime.errors import CaslError
 
 LONGEST_S = 3600
+# Python 3.10 gets no later PyAV than 17, and those before 19 refuse a file whose tags are not UTF-8 unless told not to.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+
+
+def open_media(path: Path) -> av.container.InputContainer:
+    """A playlist can name addresses, which are not fetched."""
+    return av.open(f"file:{path}", "r", options={"protocol_whitelist": "file"}, **_ANY_TAGS)
 
 
 def read_sound(path: Path, rate_hz: int) -> np.ndarray:
@@ -17,7 +25,7 @@ def read_sound(path: Path, rate_hz: int) -> np.ndarray:
     resampler = av.AudioResampler("flt", "mono", rate_hz)
     blocks = []
     try:
-        with av.open(f"file:{path}", options={"protocol_whitelist": "file"}) as container:
+        with open_media(path) as container:
             if not container.streams.audio:
                 raise CaslError(f"{path} holds no sound")
             if (container.duration or 0) > LONGEST_S * av.time_base:
