@@ -40,7 +40,8 @@ def main() -> None:
         presets = {
             minutes: ("", "from-scratch") if minutes == 10 and not given.tuning else ("",) for minutes in lengths
         }
-        started = [pool.submit(trained, each, seed, presets[each]) for each in lengths for seed in range(given.seeds)]
+        seeds = {minutes: range(given.seeds if minutes == 10 else 1) for minutes in lengths}
+        started = [pool.submit(trained, each, seed, presets[each]) for each in lengths for seed in seeds[each]]
         figures: dict[str, list] = {}
         for name, (cues, jobs) in (run for each in started for run in each.result().items()):
             endings = sum((Counter(job.result()["endings"]) for job in jobs), Counter())

@@ -84,6 +84,12 @@ def test_a_command_lasts_as_long_as_the_base_would_keep_to_it(tmp_path, timeout_
     assert list(np.flatnonzero(demonstration.commands[:20, 0] > 0)) == list(moving)
 
 
+def test_a_checkpoint_holds_all_that_was_said_of_the_robot(tmp_path):
+    more = "    latency_s: 0.1\n  gyro: {fields: [angular_velocity.z], time: receive}\n  pose: /odom\n"
+    robot = described(tmp_path, f"{SENSORS}{more}{ACTIONS}commands: {{topic: /drive, timeout_s: 0}}\n")
+    assert robot_description.Robot.from_tree(json.loads(json.dumps(robot.as_tree()))) == robot
+
+
 def test_recordings_that_teach_nothing_are_explained(tmp_path):
     def refusal(bag, text=SENSORS + ACTIONS):
         with pytest.raises(CaslError) as error:
