@@ -22,7 +22,7 @@ TIMED_STEPS = 2000
 
 
 def repeated(bag: Path, seconds: int, times: int, longer: Path) -> None:
-    """Write one unbroken bag of the same drive, so many times over. To film it afresh would take longer than to learn."""
+    """Write one unbroken bag of the same drive, so many times over, which is quicker than filming more."""
     source = Bag(bag)
     with closing(McapWriter(longer)) as writer:
         writer.start()
