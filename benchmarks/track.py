@@ -16,7 +16,7 @@ CURVE_MINUTES = (2, 5, 30)
 
 
 def main() -> None:
-    given = common.arguments(__doc__, data="", seeds=3, episodes=300, curve=False, tuning=False, keep="")
+    given = common.arguments(__doc__, data="", seeds=3, episodes=300, curve=False, alone=False, tuning=False, keep="")
     with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(os.cpu_count()) as pool:
         scratch = Path(given.keep or temporary)
         learn, test = real_data.word_folders(Path(given.data), scratch, given.tuning)
@@ -37,9 +37,7 @@ def main() -> None:
             return runs
 
         lengths = (10, *CURVE_MINUTES * given.curve)
-        presets = {
-            minutes: ("", "from-scratch") if minutes == 10 and not given.tuning else ("",) for minutes in lengths
-        }
+        presets = {minutes: ("", "from-scratch") if minutes == 10 and not given.alone else ("",) for minutes in lengths}
         seeds = {minutes: range(given.seeds if minutes == 10 else 1) for minutes in lengths}
         started = [pool.submit(trained, each, seed, presets[each]) for each in lengths for seed in seeds[each]]
         figures: dict[str, list] = {}

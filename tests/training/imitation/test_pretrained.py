@@ -16,6 +16,7 @@ from casl_runtime.api import Agent, CaslError, Policy, Recording
 from casl_runtime.sensors.image import ImageSensor
 from casl_training import cli
 from casl_training.checkpoint import Checkpoint
+from casl_training.models.cues import GATE_CLASSES, NOTHING, blank_logits
 from casl_training.pretrained import hub
 from casl_training.pretrained.senses import DEFAULT_MODELS
 
@@ -63,6 +64,12 @@ def test_a_drive_with_talk_gives_one_file_that_obeys_and_is_recorded_verified_an
     cues = train(monkeypatch, "imitate", bag, "--out", run)["found"]["cues"]
     assert sorted(cue["sounds_like"] for cue in cues.values()) == ["go", "left", "right", "stop"]
     assert (run / "policy.onnx").stat().st_size < 25e6
+
+    # Sound that starts, or that comes back after a gap, is no word.
+    detector = Checkpoint.read(run).senses.encoders["microphone"]
+    hum = np.random.default_rng(0).normal(0, 0.001, 12_800).cumsum().astype(np.float32)[:, None]
+    onsets = detector.encode_all(hum * (np.arange(12_800) >= start)[:, None] for start in range(0, 12_800, 800))
+    assert ((onsets + blank_logits(2))[:, :GATE_CLASSES].argmax(axis=1) == NOTHING).all()
 
     played = kit.casl("run", run, "--sim", "track-1", "--fast", "--episodes", 4, "--record", tmp_path / "played")
     assert played["success_rate"] >= 0.75, played["endings"]

@@ -35,7 +35,9 @@ def fit_detector(ears: FrozenEncoder, remixer: Remixer, examples: Sequence[Examp
     chunks = []
     for start in shown(range(0, len(examples), CHUNK), "learning the words"):
         some = examples[start : start + CHUNK]
-        windows = (remixer.noise() if each.clip is None else remixer.varied(each.clip, each.is_whole) for each in some)
+        windows = (
+            remixer.uneven_noise() if each.clip is None else remixer.varied(each.clip, each.is_whole) for each in some
+        )
         chunks.append(ears.encode_all(windows))
     features = torch.from_numpy(np.concatenate(chunks))
     allowed = torch.from_numpy(np.stack([each.allowed for each in examples]))

@@ -33,7 +33,7 @@ LONGEST_LAG_S = 1.6  # from the centre of "go" or "stop" to the driver's answer
 # How many windows are made of each kind of example, and what they weigh together. The last is for each cue.
 CUE_WINDOWS, CUE_WEIGHT = 300, 1.0
 OTHER_WINDOWS, OTHER_WEIGHT = 800, 1.0
-NOISE_WINDOWS, NOISE_WEIGHT = 1500, 1.5
+NOISE_WINDOWS, NOISE_WEIGHT = 1800, 2.0
 SHIPPED_OTHER_WINDOWS, SHIPPED_OTHER_WEIGHT = 900, 0.4
 SHIPPED_CUE_WINDOWS, SHIPPED_CUE_WEIGHT = 200, 0.5
 RHYME_WINDOWS, RHYME_WEIGHT = 600, 0.8

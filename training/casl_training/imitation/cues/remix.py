@@ -22,6 +22,8 @@ COLOUR, COLOUR_KNOTS = 0.5, 8  # the spread of the logarithm of the gain, at so 
 ECHO_SHARE, ECHO_S, ECHO_LEVEL = 0.5, (0.05, 0.5), (0.1, 0.8)
 OVER_NOISE_DB = (10, 35)  # of a word's centre
 ROOM_SHARE = 0.6  # of the noise that is the recording's own. The rest is synthesised
+UNEVEN_SHARE, UNEVEN_DB, MISSING_SHARE = 0.4, (6, 40), 0.6
+UNEVEN_ENDS = (0.5, 0.25, 0.25)  # the chances that the quiet part is at the start, at the end, or between
 QUIET_DRAWS = 1500
 SYNTHESISED_STRETCHES = 100
 
@@ -62,6 +64,15 @@ class Remixer:
         if self._rooms and random.random() < ROOM_SHARE:
             return self._rooms[random.integers(len(self._rooms))]
         return self._as_input(self._synthesised[random.integers(len(self._synthesised) - size) :][:size])
+
+    def uneven_noise(self) -> np.ndarray:
+        """Return noise of which a part may be quieter, or missing, as when a motor or the microphone starts."""
+        random, noise = self._random, self.noise().copy()
+        if random.random() < UNEVEN_SHARE:
+            cut, other = random.integers(len(noise), size=2)
+            start, stop = sorted([cut, random.choice([0, len(noise), other], p=UNEVEN_ENDS)])
+            noise[start:stop] *= gain(-random.uniform(*UNEVEN_DB)) * (random.random() > MISSING_SHARE)
+        return noise
 
     def _coloured(self, window: np.ndarray) -> np.ndarray:
         random = self._random
