@@ -41,6 +41,12 @@ def test_likeness_is_what_fitting_without_each_event_would_give():
     np.testing.assert_allclose(likeness.scores(targets, np.ones(20)), plainly, atol=1e-6)
 
 
+def test_a_stray_sound_among_a_cues_examples_is_not_typical():
+    timeline, words = spoken(np.random.default_rng(0), np.arange(160.0), np.arange(160) % WORDS)
+    is_member = (words == 0) | (np.arange(160) == 3)
+    assert np.array_equal(timeline.likeness.typical(is_member, np.ones(160)), words == 0)
+
+
 @pytest.mark.parametrize("changes", [5, 30])
 def test_the_word_before_the_changes_is_found_among_chatter(changes):
     random = np.random.default_rng(changes)

@@ -138,7 +138,8 @@ def learn_to_hear(listener: Listener, found: FoundCues, seed: int) -> FrozenEnco
         logit = logits[name]
         rivals = allowed[:, :GATE_CLASSES] if logit < GATE_CLASSES else allowed[:, GATE_CLASSES:]
         is_sure = rivals.sum(axis=1) == 1
-        add(recorded(allowed[:, logit] & is_sure, CUE_WINDOWS), CUE_WINDOWS, CUE_WEIGHT)
+        is_typical = found.likeness.typical(allowed[:, logit] & is_sure, is_sure)
+        add(recorded(is_typical, CUE_WINDOWS), CUE_WINDOWS, CUE_WEIGHT)
         likenesses = vocabulary.likenesses(found.likeness, allowed[:, logit] & is_sure, is_sure)
         if logit < GATE_CLASSES:  # to mistake a word for a mode's seldom matters, and to miss one always does
             rhymes += sorted(likenesses, key=likenesses.__getitem__)[-RHYMES:]

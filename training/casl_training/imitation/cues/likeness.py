@@ -8,6 +8,7 @@ from casl_training.imitation.ridge import components
 
 COMPONENTS = 256
 RIDGE = 0.3  # for features of unit length
+LEAST_TYPICAL = 0.4  # of the median member's score
 CONSTANT = 0.5  # a feature that every event has, for the intercept
 
 
@@ -22,6 +23,11 @@ class Likeness:
         solved = self._solved(weights)
         leverage = ((self._events * solved.T).sum(axis=1))[:, None]
         return (self._events @ (solved @ targets) - leverage * targets) / (1 - leverage)
+
+    def typical(self, is_member: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Mark the members that sound like the rest. One clatter among thirty "go"s would teach a robot to obey it."""
+        scores = self.scores(is_member[:, None] * 1.0, weights)[:, 0]
+        return is_member & (scores >= LEAST_TYPICAL * np.median(scores[is_member]))
 
     def scores_of(self, features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return what other sounds would be taken for."""
