@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -103,7 +104,9 @@ def test_backdrops_have_the_spectrum_of_photographs():
 @pytest.mark.long
 def test_the_bundled_rover_arrives_and_needs_its_ears():
     arguments = ("run", "rover", "--sim", "rover", "--fast", "--seed", 1234, "--episodes")
-    assert kit.casl(*arguments, 1000, timeout=900)["success_rate"] >= 0.95
+    # The whole claim takes three minutes. Its first 250 episodes are allowed two standard errors.
+    episodes, least = (1000, 0.95) if os.environ.get("CASL_THOROUGH") else (250, 0.92)
+    assert kit.casl(*arguments, episodes, timeout=900)["success_rate"] >= least
     assert kit.casl(*arguments, 6, "--mute", "microphone")["success_rate"] <= 0.5
 
 

@@ -34,7 +34,7 @@ class Silence(NamedTuple):
     log_weights: Tensor  # of each of the window's tokens and then of each span: the tokens that it stands for
 
 
-class Convolution(nn.Module):
+class FrameProduct(nn.Module):
     """One of Whisper's, with its activation, as a product: [1, frame, feature] in and out. That can be quantised."""
 
     def __init__(self, convolution: Any) -> None:
@@ -81,7 +81,7 @@ class Ears(nn.Module):
         super().__init__()
         whisper = WhisperModel.from_pretrained(folder, use_safetensors=True, dtype=torch.float32)
         encoder = whisper.encoder.eval()
-        self.first, self.second = Convolution(encoder.conv1), Convolution(encoder.conv2)
+        self.first, self.second = FrameProduct(encoder.conv1), FrameProduct(encoder.conv2)
         self.layers: Any = nn.ModuleList(map(Layer, encoder.layers[:LAYERS]))
 
         size, self.hop = round(FRAME_S * sensor.rate_hz), round(HOP_S * sensor.rate_hz)
